@@ -1,0 +1,1 @@
+"""The slicecheck command line."""

@@ -1,0 +1,3 @@
+from slicecheck.main import main
+
+main()

@@ -1,0 +1,34 @@
+"""The only place where results and errors become exit codes."""
+
+from enum import IntEnum
+
+from slicecheck.report.model import Status
+from slicecheck_attacks.errors import HarnessError, TargetError
+from slicecheck_verifier.errors import VerifierError
+
+
+class Exit(IntEnum):
+    PASSED = 0
+    FAILED = 1
+    USAGE = 2
+    INCONCLUSIVE = 3
+    INTERRUPTED = 130
+
+
+class UsageError(Exception):
+    """The command line asks for something that cannot be done."""
+
+
+def for_status(status: Status) -> Exit:
+    return {"pass": Exit.PASSED, "fail": Exit.FAILED}.get(status, Exit.INCONCLUSIVE)
+
+
+def for_error(error: Exception) -> tuple[Exit, str]:
+    """The exit code and the one line to print. A fault of our own must not look like a verdict."""
+    if isinstance(error, UsageError | VerifierError | TargetError):
+        return Exit.USAGE, str(error)
+    if isinstance(error, OSError) and error.filename is not None:
+        return Exit.USAGE, f"{error.filename}: {error.strerror}"
+    if isinstance(error, HarnessError | OSError):
+        return Exit.INCONCLUSIVE, str(error)
+    return Exit.INCONCLUSIVE, f"internal error: {error!r} (set SLICECHECK_DEBUG=1 for a traceback)"

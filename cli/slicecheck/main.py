@@ -1,0 +1,87 @@
+"""The entry point: finds the command, and turns any error into one line and an exit code."""
+
+import importlib
+import importlib.util
+import os
+import signal
+import sys
+from typing import NamedTuple, NoReturn
+
+import click
+
+from slicecheck import exits
+from slicecheck.report.text import printable
+
+
+class Entry(NamedTuple):
+    summary: str
+    extra: str | None = None
+
+
+COMMANDS = {
+    "demo": Entry("Attest a slice, verify it and attack it, on QEMU.", "attacks"),
+    "doctor": Entry("Say what is installed and how to get the rest."),
+    "inspect": Entry("Show what a piece of evidence claims."),
+    "measure": Entry("Compute reference values from a build's files."),
+    "policy": Entry("Write a policy."),
+    "verify": Entry("Check evidence against a policy."),
+    "targets": Entry("List the built-in targets.", "attacks"),
+    "build": Entry("Build a target's firmware.", "attacks"),
+    "attack": Entry("Attack a target from inside its domains.", "attacks"),
+}
+EXTRA_MODULES = {"attacks": ("elftools", "ziglang")}
+
+
+def missing_modules(extra: str) -> list[str]:
+    return [name for name in EXTRA_MODULES[extra] if importlib.util.find_spec(name) is None]
+
+
+class LazyGroup(click.Group):
+    """Imports `commands/NAME.py` only to run NAME, so that each command starts quickly."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        extra = COMMANDS[cmd_name].extra
+        if extra and missing_modules(extra):
+            raise exits.UsageError(
+                f"`{cmd_name}` needs the extra `{extra}`: in a clone, run pip install '.[{extra}]'"
+            )
+        command: click.Command = importlib.import_module(f"slicecheck.commands.{cmd_name}").command
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, entry.summary) for name, entry in COMMANDS.items()])
+
+
+@click.group(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="slicecheck")
+def cli() -> None:
+    """Verify a slice's evidence, and test that a platform confines a hostile slice.
+
+    Exit codes: 0 all passed, 1 something failed, 2 bad usage, 3 inconclusive or nothing ran.
+    """
+
+
+def main() -> NoReturn:
+    # A CI runner cancels with SIGTERM; unwinding as for Ctrl-C stops the emulators.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        sys.exit(cli.main(prog_name="slicecheck", standalone_mode=False))
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        sys.exit(exits.Exit.USAGE)
+    except click.ClickException as error:
+        code, message = exits.Exit.USAGE, " ".join(error.format_message().split())
+    except (click.Abort, KeyboardInterrupt):
+        code, message = exits.Exit.INTERRUPTED, "interrupted"
+    except Exception as error:
+        if os.environ.get("SLICECHECK_DEBUG"):
+            raise
+        code, message = exits.for_error(error)
+    click.echo(f"slicecheck: {printable(message)}", err=True)
+    sys.exit(code)

@@ -1,0 +1,55 @@
+"""`--format` and `--output`, which every checking command takes."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import NoReturn, TypeVar
+
+import click
+import msgspec
+
+from slicecheck import exits
+from slicecheck.report import text
+from slicecheck.report.model import Report
+
+Command = TypeVar("Command", bound=Callable[..., object])
+
+RENDERERS: dict[str, Callable[[Report], str]] = {
+    "text": text.render,
+    "json": lambda report: msgspec.json.format(msgspec.json.encode(report)).decode(),
+}
+
+
+def _in_existing_folder(_context: click.Context, _option: click.Parameter, path: Path | None) -> Path | None:
+    # Found out now, not after a long run whose results would be lost.
+    if path and not path.parent.is_dir():
+        raise click.BadParameter(f"the folder {path.parent} does not exist")
+    return path
+
+
+def report_options(command: Command) -> Command:
+    """Adds the parameters `output_format` and `output`."""
+    formats = click.option(
+        "--format", "output_format", type=click.Choice(list(RENDERERS)), default="text", show_default=True
+    )
+    output = click.option(
+        "--output",
+        type=click.Path(dir_okay=False, writable=True, path_type=Path),
+        callback=_in_existing_folder,
+        help="Write the report to this file.",
+    )
+    return formats(output(command))
+
+
+def finish(report: Report, output_format: str, output: Path | None) -> NoReturn:
+    """Write the report and exit with its code."""
+    rendered = RENDERERS[output_format](report)
+    if output:
+        output.write_text(click.unstyle(rendered) + "\n", encoding="utf-8")
+    else:
+        click.echo(rendered, color=False if os.environ.get("NO_COLOR") else None)
+    raise click.exceptions.Exit(exits.for_status(report.status))
+
+
+def progress(line: str) -> None:
+    click.echo(text.printable(line), err=True)

@@ -1,0 +1,49 @@
+"""The report for a terminal."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+import click
+
+from slicecheck.report.model import Report, Result, Status
+
+COLOURS: dict[Status, str] = {
+    "fail": "red",
+    "inconclusive": "yellow",
+    "waived": "yellow",
+    "skip": "cyan",
+    "pass": "green",
+}
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, so that names and firmware output cannot drive the terminal."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def render(report: Report) -> str:
+    """One line a result, failures first. `details["reasons"]` and `details["notes"]` follow it."""
+    order = list(COLOURS)
+    results = sorted(report.results, key=lambda result: order.index(result.status))
+    by_subject = len({result.id for result in results}) == 1 and report.command == "verify"
+    names = [printable(result.subject if by_subject else result.id) for result in results]
+    name_width = min(max(map(len, names), default=0), 40)
+    status_width = max((len(result.status) for result in results), default=0)
+    lines = []
+    for name, result in zip(names, results, strict=True):
+        status = click.style(result.status.upper().ljust(status_width), fg=COLOURS[result.status])
+        lines.append(f"{status}  {name:{name_width}}  {printable(result.message)}")
+        lines += [f"{'':{status_width}}    {printable(line)}" for line in _further_lines(result)]
+    counts = Counter(result.status for result in results)
+    summary = ", ".join(f"{count} {status}" for status, count in counts.items()) or "nothing ran"
+    lines.append(f"{report.command}: {click.style(report.status, fg=COLOURS[report.status])} ({summary})")
+    return "\n".join(lines)
+
+
+def _further_lines(result: Result) -> Iterator[str]:
+    for key in ("reasons", "notes"):
+        items = result.details.get(key)
+        if isinstance(items, list | tuple):
+            yield from map(str, items)

@@ -1,0 +1,160 @@
+"""Flattened device trees (Devicetree Specification, chapter 5), read strictly and written."""
+
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+MAGIC = 0xD00DFEED
+VERSION, OLDEST_COMPATIBLE_VERSION = 17, 16
+BEGIN_NODE, END_NODE, PROPERTY, NOP, END = 1, 2, 3, 4, 9
+MAX_DEPTH = 32
+MAX_NAME = 256
+
+_HEADER = struct.Struct(">10I")
+_WORD = struct.Struct(">I")
+_PROPERTY = struct.Struct(">II")
+_RESERVATION = struct.Struct(">QQ")
+
+
+class DeviceTreeError(ValueError):
+    """The bytes are not a well-formed device tree."""
+
+
+@dataclass(slots=True)
+class Node:
+    properties: dict[str, bytes] = field(default_factory=dict)
+    children: dict[str, "Node"] = field(default_factory=dict)
+
+    def numbers(self, name: str) -> tuple[int, ...]:
+        """A property's 32-bit cells; none if it is absent."""
+        value = self.properties.get(name, b"")
+        if len(value) % 4:
+            raise DeviceTreeError(f"property {name} is not a whole number of cells")
+        return struct.unpack(f">{len(value) // 4}I", value)
+
+    def texts(self, name: str) -> list[str]:
+        """A property's strings; none if it is absent."""
+        return self.properties.get(name, b"").decode(errors="backslashreplace").split("\0")[:-1]
+
+    def walk(self, path: str = "") -> Iterator[tuple[str, "Node", "Node"]]:
+        """The path, node and parent of everything below this node."""
+        for name, child in self.children.items():
+            yield f"{path}/{name}", child, self
+            yield from child.walk(f"{path}/{name}")
+
+    def registers(self, child: "Node") -> list[tuple[int, int]]:
+        """The (address, size) pairs of a child's `reg`, in this node's address space."""
+        address_bytes = 4 * (self.numbers("#address-cells") or (2,))[0]
+        step = address_bytes + 4 * (self.numbers("#size-cells") or (1,))[0]
+        value = child.properties.get("reg", b"")
+        if value and (not step or len(value) % step):
+            raise DeviceTreeError("a reg property does not fit its parent's #address-cells and #size-cells")
+        entries = (value[at : at + step] for at in range(0, len(value), step or 1))
+        return [(int.from_bytes(e[:address_bytes]), int.from_bytes(e[address_bytes:])) for e in entries]
+
+
+@dataclass(slots=True)
+class Tree:
+    root: Node
+    reservations: list[tuple[int, int]] = field(default_factory=list)
+    boot_cpu: int = 0
+
+
+def cells(*values: int) -> bytes:
+    return struct.pack(f">{len(values)}I", *values)
+
+
+def wide_cells(*values: int) -> bytes:
+    return struct.pack(f">{len(values)}Q", *values)
+
+
+def strings(*values: str) -> bytes:
+    return b"".join(value.encode() + b"\0" for value in values)
+
+
+def parse(blob: bytes) -> Tree:
+    """Refuses repeated names and misplaced properties, on which two readers could disagree."""
+    try:
+        magic, total, nodes_at, names_at, reserved_at, version, oldest, boot_cpu, names_size, nodes_size = (
+            _HEADER.unpack_from(blob)
+        )
+        if magic != MAGIC:
+            raise DeviceTreeError("it does not start with the device tree magic number")
+        if not oldest <= VERSION <= version:
+            raise DeviceTreeError(f"device tree version {version} is not supported")
+        if not max(nodes_at + nodes_size, names_at + names_size) <= total <= len(blob):
+            raise DeviceTreeError("the device tree is cut short")
+        if nodes_at % 4 or reserved_at % 8:
+            raise DeviceTreeError("a block of the device tree is misaligned")
+        reservations: list[tuple[int, int]] = []
+        while (entry := _RESERVATION.unpack_from(blob, reserved_at + 16 * len(reservations))) != (0, 0):
+            reservations.append(entry)
+        root = _parse_nodes(blob[nodes_at : nodes_at + nodes_size], blob[names_at : names_at + names_size])
+    except DeviceTreeError:
+        raise
+    except (struct.error, ValueError) as error:
+        raise DeviceTreeError("the device tree is cut short or has an unreadable name") from error
+    return Tree(root, reservations, boot_cpu)
+
+
+def _name(block: bytes, at: int) -> str:
+    return block[at : block.index(0, at, at + MAX_NAME)].decode("ascii")
+
+
+def _parse_nodes(block: bytes, names: bytes) -> Node:
+    above_root = Node()
+    path = [above_root]
+    at = 0
+    while (token := _WORD.unpack_from(block, at)[0]) != END:
+        at += 4
+        node = path[-1]
+        if token == PROPERTY and node is not above_root and not node.children:
+            size, name_at = _PROPERTY.unpack_from(block, at)
+            name = _name(names, name_at)
+            if name in node.properties:
+                raise DeviceTreeError(f"the device tree repeats the property {name}")
+            node.properties[name] = block[at + 8 : at + 8 + size]
+            at += 8 + (size + 3 & ~3)
+        elif token == BEGIN_NODE:
+            name = _name(block, at)
+            if name in node.children:
+                raise DeviceTreeError(f"the device tree repeats the node {name}")
+            if len(path) > MAX_DEPTH:
+                raise DeviceTreeError(f"the device tree is nested more than {MAX_DEPTH} deep")
+            path.append(node.children.setdefault(name, Node()))
+            at += len(name) + 4 & ~3
+        elif token == END_NODE and node is not above_root:
+            path.pop()
+        elif token != NOP:
+            raise DeviceTreeError(f"the device tree has a misplaced token {token:#x}")
+    if len(path) != 1 or list(above_root.children) != [""]:
+        raise DeviceTreeError("the device tree does not have exactly one root")
+    return above_root.children[""]
+
+
+def flatten(tree: Tree) -> bytes:
+    nodes, names = bytearray(), bytearray()
+    name_offsets: dict[str, int] = {}
+
+    def padded(data: bytes) -> bytes:
+        return data + bytes(-len(data) % 4)
+
+    def write(name: str, node: Node) -> None:
+        nodes.extend(cells(BEGIN_NODE) + padded(strings(name)))
+        for key, value in node.properties.items():
+            if key not in name_offsets:
+                name_offsets[key] = len(names)
+                names.extend(strings(key))
+            nodes.extend(cells(PROPERTY, len(value), name_offsets[key]) + padded(value))
+        for child_name, child in node.children.items():
+            write(child_name, child)
+        nodes.extend(cells(END_NODE))
+
+    write("", tree.root)
+    nodes.extend(cells(END))
+    reserved = b"".join(wide_cells(*entry) for entry in [*tree.reservations, (0, 0)])
+    nodes_at = _HEADER.size + len(reserved)
+    names_at = nodes_at + len(nodes)
+    header = cells(MAGIC, names_at + len(names), nodes_at, names_at, _HEADER.size, VERSION)
+    header += cells(OLDEST_COMPATIBLE_VERSION, tree.boot_cpu, len(names), len(nodes))
+    return header + reserved + nodes + names
