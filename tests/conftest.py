@@ -1,0 +1,63 @@
+"""Fixtures that every part's tests share."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import required
+from slicecheck_attacks.errors import MachineError
+
+OPENSBI = Path("/usr/lib/riscv64-linux-gnu/opensbi/generic/fw_dynamic.bin")
+HUNG_SECONDS = 600
+
+
+@pytest.fixture(scope="session")
+def vectors():
+    """The folder of evidence made by other implementations."""
+    folder = os.environ.get("SLICECHECK_VECTORS")
+    if not folder or not Path(folder).is_dir():
+        required.missing("SLICECHECK_VECTORS does not name a folder of test vectors")
+    return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def slicecheck():
+    """Runs the installed command as a user would, and holds every run to "never a traceback"."""
+    command = Path(sys.executable).with_name("slicecheck")
+
+    def run(*args, input=None, cwd=None, env=None):
+        done = subprocess.run(
+            [command, *map(str, args)],
+            input=input or "",
+            cwd=cwd,
+            env=os.environ | {name: str(value) for name, value in (env or {}).items()},
+            capture_output=True,
+            text=True,
+            timeout=HUNG_SECONDS,
+        )
+        assert "Traceback" not in done.stderr, done.stderr
+        return done
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def qemu():
+    """The RISC-V emulator, with its `path` and `version`."""
+    from slicecheck_attacks.machines import emulator
+
+    try:
+        return emulator.find("qemu-system-riscv64")
+    except MachineError as error:
+        required.missing(str(error))
+
+
+@pytest.fixture(scope="session")
+def opensbi():
+    """Debian's unmodified OpenSBI."""
+    if not OPENSBI.is_file():
+        required.missing(f"{OPENSBI} is missing (Debian package opensbi)")
+    return OPENSBI
