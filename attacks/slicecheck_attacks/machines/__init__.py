@@ -1,0 +1,1 @@
+"""The machines that targets run on, and the transports that reach their agents."""
