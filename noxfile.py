@@ -1,0 +1,59 @@
+"""The project's jobs. `./run NAME` prepares .venv and runs the session NAME in it."""
+
+import sys
+import time
+from pathlib import Path
+
+import nox
+from nox.command import CommandFailed
+
+nox.options.default_venv_backend = "none"
+nox.options.sessions = ["test"]
+
+# The tools beside this interpreter, whatever else is on PATH.
+TOOLS = Path(sys.executable).parent
+CHECKS = {
+    "ruff check": [TOOLS / "ruff", "check"],
+    "ruff format": [TOOLS / "ruff", "format", "--check"],
+    "mypy": [TOOLS / "mypy"],
+    "import layers": [TOOLS / "lint-imports"],
+    "pytest": [TOOLS / "pytest", "--numprocesses=auto"],
+}
+
+
+def run_stages(session: nox.Session, stages: dict[str, list[Path | str]]) -> None:
+    """Run every stage even after one fails, so that one run shows every fault."""
+    lines, failed = [], []
+    for name, command in stages.items():
+        start = time.monotonic()
+        try:
+            session.run(*command)
+        except CommandFailed:
+            failed.append(name)
+        lines.append(f"{name:16}{time.monotonic() - start:7.1f} s  {'FAILED' if name in failed else 'ok'}")
+    for line in lines:
+        session.log(line)
+    if failed:
+        session.error(f"failed: {', '.join(failed)}")
+
+
+@nox.session
+def test(session: nox.Session) -> None:
+    """Lint, types, import layers and tests. With arguments, pytest alone."""
+    run_stages(session, {"pytest": [*CHECKS["pytest"], *session.posargs]} if session.posargs else CHECKS)
+
+
+@nox.session
+def demo(session: nox.Session) -> None:
+    """Attest a slice, verify it and attack it."""
+    session.run(TOOLS / "slicecheck", "demo", *session.posargs)
+
+
+@nox.session
+def bench(session: nox.Session) -> None:
+    """Run each benchmarks/*.py, or those named. A file whose name starts with _ is shared code."""
+    scripts = {path.stem: path for path in sorted(Path("benchmarks").glob("[!_]*.py"))}
+    names = [Path(argument).stem for argument in session.posargs] or list(scripts)
+    if not names or not scripts.keys() >= set(names):
+        session.error(f"no such benchmark; there are: {', '.join(scripts) or 'none'}")
+    run_stages(session, {name: [sys.executable, scripts[name]] for name in names})
