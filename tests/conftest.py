@@ -10,7 +10,6 @@ import pytest
 import required
 from slicecheck_attacks.errors import MachineError
 
-OPENSBI = Path("/usr/lib/riscv64-linux-gnu/opensbi/generic/fw_dynamic.bin")
 HUNG_SECONDS = 600
 
 
@@ -58,6 +57,8 @@ def qemu():
 @pytest.fixture(scope="session")
 def opensbi():
     """Debian's unmodified OpenSBI."""
+    from slicecheck.commands.doctor import OPENSBI
+
     if not OPENSBI.is_file():
         required.missing(f"{OPENSBI} is missing (Debian package opensbi)")
     return OPENSBI

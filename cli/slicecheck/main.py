@@ -32,6 +32,10 @@ COMMANDS = {
 EXTRA_MODULES = {"attacks": ("elftools", "ziglang")}
 
 
+def install_advice(extra: str) -> str:
+    return f"in a clone, run pip install '.[{extra}]'"
+
+
 def missing_modules(extra: str) -> list[str]:
     return [name for name in EXTRA_MODULES[extra] if importlib.util.find_spec(name) is None]
 
@@ -47,11 +51,16 @@ class LazyGroup(click.Group):
             return None
         extra = COMMANDS[cmd_name].extra
         if extra and missing_modules(extra):
-            raise exits.UsageError(
-                f"`{cmd_name}` needs the extra `{extra}`: in a clone, run pip install '.[{extra}]'"
-            )
+            raise exits.UsageError(f"`{cmd_name}` needs the extra `{extra}`: {install_advice(extra)}")
         command: click.Command = importlib.import_module(f"slicecheck.commands.{cmd_name}").command
         return command
+
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except (BrokenPipeError, EOFError) as error:
+            # click would exit with 1, which is a verdict, or take it for Ctrl-C.
+            _stop_for(error)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):
@@ -67,6 +76,22 @@ def cli() -> None:
     """
 
 
+def _stop(code: exits.Exit, message: str) -> NoReturn:
+    try:
+        click.echo(f"slicecheck: {printable(message)}", err=True)
+        sys.stdout.flush()
+    except OSError:
+        # Nobody is reading. Python would flush again as it ends, and replace our code with 120.
+        sys.stdout = sys.stderr = None
+    sys.exit(code)
+
+
+def _stop_for(error: Exception) -> NoReturn:
+    if os.environ.get("SLICECHECK_DEBUG"):
+        raise error
+    _stop(*exits.for_error(error))
+
+
 def main() -> NoReturn:
     # A CI runner cancels with SIGTERM; unwinding as for Ctrl-C stops the emulators.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -76,12 +101,8 @@ def main() -> NoReturn:
         error.show()
         sys.exit(exits.Exit.USAGE)
     except click.ClickException as error:
-        code, message = exits.Exit.USAGE, " ".join(error.format_message().split())
+        _stop(exits.Exit.USAGE, " ".join(error.format_message().split()))
     except (click.Abort, KeyboardInterrupt):
-        code, message = exits.Exit.INTERRUPTED, "interrupted"
+        _stop(exits.Exit.INTERRUPTED, "interrupted")
     except Exception as error:
-        if os.environ.get("SLICECHECK_DEBUG"):
-            raise
-        code, message = exits.for_error(error)
-    click.echo(f"slicecheck: {printable(message)}", err=True)
-    sys.exit(code)
+        _stop_for(error)

@@ -1,5 +1,6 @@
 """`--format` and `--output`, which every checking command takes."""
 
+import json
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -16,11 +17,14 @@ Command = TypeVar("Command", bound=Callable[..., object])
 
 RENDERERS: dict[str, Callable[[Report], str]] = {
     "text": text.render,
-    "json": lambda report: msgspec.json.format(msgspec.json.encode(report)).decode(),
+    # Unlike msgspec's encoder, this escapes every control character and takes file names that are not UTF-8.
+    "json": lambda report: json.dumps(msgspec.to_builtins(report), indent=2),
 }
 
 
-def _in_existing_folder(_context: click.Context, _option: click.Parameter, path: Path | None) -> Path | None:
+def _destination(_context: click.Context, _option: click.Parameter, path: Path | None) -> Path | None:
+    if path == Path("-"):
+        return None
     # Found out now, not after a long run whose results would be lost.
     if path and not path.parent.is_dir():
         raise click.BadParameter(f"the folder {path.parent} does not exist")
@@ -34,8 +38,8 @@ def report_options(command: Command) -> Command:
     )
     output = click.option(
         "--output",
-        type=click.Path(dir_okay=False, writable=True, path_type=Path),
-        callback=_in_existing_folder,
+        type=click.Path(dir_okay=False, writable=True, allow_dash=True, path_type=Path),
+        callback=_destination,
         help="Write the report to this file.",
     )
     return formats(output(command))

@@ -1,0 +1,57 @@
+"""`slicecheck doctor`: what is installed, and how to get the rest."""
+
+import platform
+from importlib.metadata import version
+from pathlib import Path
+
+import click
+
+from slicecheck.main import EXTRA_MODULES, install_advice, missing_modules
+from slicecheck.report.model import Result, Status, report
+from slicecheck.report.output import finish, report_options
+from slicecheck_attacks.errors import MachineError
+from slicecheck_attacks.machines import emulator
+
+QEMU = "qemu-system-riscv64"
+OPENSBI = Path("/usr/lib/riscv64-linux-gnu/opensbi/generic/fw_dynamic.bin")
+
+
+def _base() -> Result:
+    found = f"slicecheck {version('slicecheck')} on Python {platform.python_version()}"
+    return Result("verifier", "slicecheck", "pass", found)
+
+
+def _extra(name: str) -> Result:
+    if missing := missing_modules(name):
+        message = f"this extra lacks {' and '.join(missing)}: {install_advice(name)}"
+        return Result(name, "extra", "skip", message)
+    return Result(name, "extra", "pass", f"this extra is installed ({', '.join(EXTRA_MODULES[name])})")
+
+
+def _qemu(when_absent: Status) -> Result:
+    try:
+        found = emulator.find(QEMU)
+    except MachineError as error:
+        return Result("qemu", QEMU, when_absent, str(error))
+    details: dict[str, object] = {"path": str(found.path), "version": found.version}
+    return Result("qemu", QEMU, "pass", f"QEMU {found.version} at {found.path}", details)
+
+
+def _opensbi(when_absent: Status) -> Result:
+    if OPENSBI.is_file():
+        return Result("opensbi", OPENSBI.name, "pass", str(OPENSBI), {"path": str(OPENSBI)})
+    message = f"the target opensbi-domains needs {OPENSBI}: install Debian's package opensbi"
+    return Result("opensbi", OPENSBI.name, when_absent, message)
+
+
+@click.command()
+@report_options
+def command(output_format: str, output: Path | None) -> None:
+    """Say what is installed and how to get the rest.
+
+    Exits with 3 when an installed part of slicecheck lacks a program or file that it needs.
+    """
+    # Someone who only verifies evidence has no use for an emulator.
+    when_absent: Status = "skip" if missing_modules("attacks") else "inconclusive"
+    results = [_base(), *map(_extra, EXTRA_MODULES), _qemu(when_absent), _opensbi(when_absent)]
+    finish(report("doctor", results), output_format, output)

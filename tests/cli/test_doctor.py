@@ -1,0 +1,50 @@
+import json
+
+import pytest
+
+
+def doctor(slicecheck, **env):
+    done = slicecheck("doctor", "--format", "json", env=env)
+    return done.returncode, {result["id"]: result for result in json.loads(done.stdout)["results"]}
+
+
+@pytest.fixture
+def base_install(tmp_path):
+    """An environment in which the extras cannot be imported and no emulator is on PATH."""
+    (tmp_path / "sitecustomize.py").write_text("import sys; sys.modules.update(elftools=None, ziglang=None)")
+    return {"PYTHONPATH": tmp_path, "PATH": tmp_path}
+
+
+def test_a_complete_machine(slicecheck, qemu, opensbi):
+    code, results = doctor(slicecheck)
+    assert code == 0
+    assert {result["status"] for result in results.values()} == {"pass"}
+    assert results["qemu"]["details"] == {"path": str(qemu.path), "version": qemu.version}
+
+
+@pytest.mark.parametrize("script", [None, "echo QEMU emulator version 7.2.15", "exit 1"])
+def test_a_missing_old_or_broken_qemu_is_not_a_pass(slicecheck, tmp_path, script):
+    if script:
+        program = tmp_path / "qemu-system-riscv64"
+        program.write_text(f"#!/bin/sh\n{script}\n")
+        program.chmod(0o755)
+    code, results = doctor(slicecheck, PATH=tmp_path)
+    assert (code, results["qemu"]["status"]) == (3, "inconclusive")
+    assert "qemu-system-riscv64" in results["qemu"]["message"]
+
+
+def test_a_base_install_is_healthy_and_learns_how_to_get_the_rest(slicecheck, base_install):
+    code, results = doctor(slicecheck, **base_install)
+    assert (code, results["attacks"]["status"], results["qemu"]["status"]) == (0, "skip", "skip")
+    assert "pip install '.[attacks]'" in results["attacks"]["message"]
+
+
+def test_a_command_names_its_missing_extra(slicecheck, base_install):
+    done = slicecheck("attack", "core-slicing", env=base_install)
+    assert done.returncode == 2
+    assert "pip install '.[attacks]'" in done.stderr
+
+
+def test_output_goes_to_a_file_or_with_a_dash_to_standard_output(slicecheck, tmp_path):
+    assert slicecheck("doctor", "--output", "report", cwd=tmp_path).stdout == ""
+    assert slicecheck("doctor", "--output", "-", cwd=tmp_path).stdout == (tmp_path / "report").read_text()
