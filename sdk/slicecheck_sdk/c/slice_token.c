@@ -1,6 +1,7 @@
 #include "slice_token.h"
 
 #include "slice_cbor.h"
+#include "slice_claims_check.h"
 
 #define PLATFORM_PROFILE "urn:slicecheck:platform:1"
 #define SLICE_PROFILE "urn:slicecheck:slice:1"
@@ -247,6 +248,8 @@ enum slice_status slice_encode_platform(const struct slice_platform_claims *clai
     uint8_t signature[SLICE_SIGNATURE_SIZE];
 
     *size = 0;
+    if (!platform_claims_fit(claims))
+        return SLICE_BAD_ARGUMENT;
     part.platform = claims;
     part.slice = NULL;
     if (!device->sha256(device->context, claims->device_key, SLICE_PUBLIC_KEY_SIZE, part.digest))
@@ -267,6 +270,8 @@ enum slice_status slice_encode_token(const uint8_t *platform, size_t platform_si
     uint8_t signature[SLICE_SIGNATURE_SIZE];
 
     *size = 0;
+    if (platform_size == 0 || !slice_claims_fit(claims))
+        return SLICE_BAD_ARGUMENT;
     part.platform = NULL;
     part.slice = claims;
     if (!attester->sha256(attester->context, platform, platform_size, part.digest))
