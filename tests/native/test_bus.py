@@ -10,10 +10,13 @@ from native import abi
 from native.abi import BUS_SIZE, MAX_TOKEN, Status
 from native.claims import open_token, platform_claims, point, sha256, slice_claims
 from native.machine import (
+    CREATED,
     LOADER_RESERVE,
     MANAGER,
     MANAGER_SIZE,
     MAX_TREE,
+    RUNNING,
+    STARTING,
     Image,
     Request,
     add,
@@ -22,7 +25,6 @@ from native.machine import (
     reset,
 )
 
-CREATED, STARTING, RUNNING = 1, 2, 3
 MAGIC, VERSION, LOCK, ASKED, ANSWERED, STATUS, REPLY_SIZE, OPERATION, INDEX = *range(0, 28, 4), 32, 36
 LAYOUT, REPLY = 104, 2632
 PATIENT = 2

@@ -10,6 +10,8 @@ struct command {
 };
 
 extern const struct command ENCODER_COMMANDS[], MONITOR_COMMANDS[];
+void call_as_manager(void);
+void show_monitor(void);
 
 uint64_t get_number(void);
 /* Each array is an allocation of exactly its size, so that the sanitizer sees any access outside it. */

@@ -11,7 +11,7 @@
 #include "load.h"
 #include "slice_guest.h"
 
-static struct slice_table table;
+struct slice_table table;
 static struct keys keys;
 static struct attester attester = {.keys = &keys};
 static bool signing_fails;
@@ -268,5 +268,5 @@ const struct command MONITOR_COMMANDS[] = {
     {"add", add}, {"remove", remove_slice}, {"live", live}, {"load", load}, {"open_bus", open_bus},
     {"set_state", set_state}, {"serve", serve}, {"guest_layout", guest_layout},
     {"guest_token", guest_token}, {"guest_extend", guest_extend}, {"extend_at_once", extend_at_once},
-    {"answer_blindly", answer_blindly}, {NULL, NULL},
+    {"answer_blindly", answer_blindly}, {"call", call_as_manager}, {"monitor", show_monitor}, {NULL, NULL},
 };
