@@ -5,8 +5,11 @@ from slicecheck_verifier.devicetree import Node, Tree, cells, flatten, strings, 
 
 
 def describe(resources: Resources, command_line: str) -> bytes:
-    """A tree that lists exactly these resources."""
+    """A flattened tree that lists exactly these resources."""
+    return flatten(tree_of(resources, command_line))
 
+
+def tree_of(resources: Resources, command_line: str) -> Tree:
     def located(window: Range, **texts: str) -> Node:
         properties = {key: strings(text) for key, text in texts.items()}
         return Node({**properties, "reg": wide_cells(window.base, window.size)})
@@ -23,4 +26,4 @@ def describe(resources: Resources, command_line: str) -> bytes:
     for device in resources.devices:
         node = located(device.window, compatible=f"slicecheck,{device.name}")
         root.children[f"{device.name}@{device.window.base:x}"] = node
-    return flatten(Tree(root, boot_cpu=min(resources.cores, default=0)))
+    return Tree(root, boot_cpu=min(resources.cores, default=0))

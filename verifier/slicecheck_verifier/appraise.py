@@ -1,0 +1,67 @@
+"""bytes -> format reader -> signature chain -> Claims -> policy rules -> Appraisal. No I/O."""
+
+from msgspec import Struct
+
+from slicecheck_verifier.chain import authenticate
+from slicecheck_verifier.claims import CHALLENGE_SIZE, Claims
+from slicecheck_verifier.errors import MalformedError, VerifierError
+from slicecheck_verifier.formats import read_evidence
+from slicecheck_verifier.isolation.confinement import check_isolation
+from slicecheck_verifier.policy.model import Policy
+from slicecheck_verifier.reason import Reason, mismatch
+from slicecheck_verifier.rules import nearest
+from slicecheck_verifier.rules.platform import check_platform, check_release, check_revocations
+from slicecheck_verifier.rules.workload import check_workload
+
+MIN_NONCE_SIZE = 8
+
+
+class Appraisal(Struct, frozen=True):
+    reasons: tuple[Reason, ...]
+    """Every rule that failed; `str(reason)` starts with the rule's name."""
+    claims: Claims | None = None
+    """Set only when the signature chain holds."""
+    trust_anchor: str | None = None
+    firmware: str | None = None
+    workload: str | None = None
+    """These three name the entries of the policy that matched."""
+
+    @property
+    def passed(self) -> bool:
+        return self.claims is not None and not self.reasons
+
+
+def challenge_for(nonce: bytes) -> bytes:
+    """A nonce as a token carries it: padded with zeros."""
+    if not MIN_NONCE_SIZE <= len(nonce) <= CHALLENGE_SIZE:
+        raise VerifierError(f"a nonce has {MIN_NONCE_SIZE} to {CHALLENGE_SIZE} bytes, not {len(nonce)}")
+    return nonce.ljust(CHALLENGE_SIZE, b"\0")
+
+
+def appraise(token: bytes, policy: Policy, *, nonce: bytes | None) -> Appraisal:
+    """Judge one token. Bad evidence of any kind is a result with reasons, never an exception.
+
+    `nonce` is the 8 to 64 bytes that the guest was asked to attest to. None skips that check, and so
+    accepts a replay.
+    """
+    challenge = None if nonce is None else challenge_for(nonce)
+    try:
+        evidence = read_evidence(token)
+    except MalformedError as error:
+        return Appraisal((Reason("format", str(error)),))
+
+    claims = evidence.claims
+    anchor = authenticate(evidence, policy.anchors_for(claims.platform.instance_id))
+    if isinstance(anchor, list):
+        return Appraisal(tuple(anchor))
+
+    reasons = []
+    if challenge is not None and challenge != claims.guest.challenge:
+        reasons.append(mismatch("nonce", challenge, claims.guest.challenge))
+    reasons += check_revocations(policy.revoked, claims, anchor.key)
+    reasons += check_platform(policy.platform, claims.platform)
+    firmware, wrong_firmware = nearest("firmware", policy.firmware, check_release, claims)
+    workload, wrong_workload = nearest("workload", policy.workloads, check_workload, claims)
+    reasons += wrong_firmware + wrong_workload
+    reasons += check_isolation(policy.platform, claims)
+    return Appraisal(tuple(reasons), claims, anchor.name, firmware, workload)

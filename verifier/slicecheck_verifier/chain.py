@@ -1,0 +1,46 @@
+"""The signature chain: from a trust anchor to every byte of the claims."""
+
+from collections.abc import Iterator, Sequence
+
+from slicecheck_verifier.formats.evidence import Evidence, Signed
+from slicecheck_verifier.keys import PublicKey
+from slicecheck_verifier.policy.model import TrustAnchor
+from slicecheck_verifier.reason import Reason, mismatch
+
+
+def authenticate(evidence: Evidence, anchors: Sequence[TrustAnchor]) -> TrustAnchor | list[Reason]:
+    """The anchor that vouches for all of the evidence, or why none does."""
+    instance = evidence.claims.platform.instance_id
+    candidates = [
+        anchor
+        for anchor in anchors
+        if anchor.instance_id in (None, instance)
+        and (not evidence.names_its_key or anchor.key.instance_id == instance)
+    ]
+    if not candidates:
+        return [mismatch("trust-anchor", "a machine whose key is trusted", f"instance id {instance.hex()}")]
+    anchor = next((anchor for anchor in candidates if _holds(anchor.key, evidence.root)), None)
+    if anchor is None:
+        return [_bad_signature(evidence.root, "a trust anchor")]
+    return list(_broken_links(evidence)) or anchor
+
+
+def _holds(key: PublicKey, signed: Signed) -> bool:
+    return key.curve == signed.curve and key.verifies(signed.message, signed.signature)
+
+
+def _bad_signature(signed: Signed, signer: str) -> Reason:
+    return mismatch("signature", f"a signature by {signer}", "another key's, or changed bytes", signed.name)
+
+
+def _broken_links(evidence: Evidence) -> Iterator[Reason]:
+    for key, signed in evidence.delegated:
+        if not _holds(key, signed):
+            yield _bad_signature(signed, "the attestation key")
+    for signed in (evidence.root, *(signed for _, signed in evidence.delegated)):
+        if signed.signature.startswith(signed.curve.generator_x):
+            found = "the generator's x as r: a nonce of one, which discloses the private key"
+            yield mismatch("weak-signature", "a secret signing nonce", found, signed.name)
+    for binding in evidence.bindings:
+        if binding.signed != binding.computed:
+            yield mismatch("binding", binding.signed, binding.computed, f"digest of the {binding.subject}")

@@ -1,0 +1,35 @@
+"""What a reader hands to the signature chain."""
+
+from msgspec import Struct
+
+from slicecheck_verifier.claims import Claims
+from slicecheck_verifier.keys import Curve, PublicKey
+
+
+class Signed(Struct, frozen=True):
+    name: str
+    curve: Curve
+    message: bytes
+    signature: bytes
+    """r then s."""
+
+
+class Binding(Struct, frozen=True):
+    """A signed digest that ties one piece of the evidence to another."""
+
+    subject: str
+    signed: bytes
+    computed: bytes
+
+
+class Evidence(Struct, frozen=True):
+    """Well-formed, and not yet shown to be authentic."""
+
+    claims: Claims
+    root: Signed
+    """The part that a trust anchor must have signed."""
+    delegated: tuple[tuple[PublicKey, Signed], ...]
+    """The other parts, each with a key that the root vouches for, directly or by a binding."""
+    bindings: tuple[Binding, ...]
+    names_its_key: bool = False
+    """The instance id is derived from the device key, so no other key can have signed."""

@@ -1,0 +1,1 @@
+"""Whether attested resources are private to a slice, and its cores are confined to them."""

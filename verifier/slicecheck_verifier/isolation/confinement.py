@@ -1,0 +1,47 @@
+"""Shows from one token that a slice owns what it claims and can reach nothing else."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from slicecheck_verifier.claims import Claims, GptFilter, PmpFilter, Slice
+from slicecheck_verifier.isolation import pmp, resources
+from slicecheck_verifier.isolation.spans import Spans
+from slicecheck_verifier.isolation.tree import check_tree
+from slicecheck_verifier.policy.model import PlatformRules
+from slicecheck_verifier.reason import Reason, mismatch
+
+RULE = "isolation.filter"
+
+
+def check_isolation(rules: PlatformRules, claims: Claims) -> Iterator[Reason]:
+    """No policy turns these rules off. A format that attests no resources has nothing to check."""
+    host, owned = claims.platform.host, claims.guest.slice
+    if host is None or owned is None:
+        return
+    memory, devices = owned.resources.memory, owned.resources.devices
+    readable = Spans([*memory, *(device.window for device in devices)])
+    writable = Spans([*memory, *(device.window for device in devices if not device.read_only)])
+    yield from resources.check_layout(owned)
+    yield from resources.check_memory(rules, host, owned.resources)
+    yield from resources.check_management(rules, host.management, owned.resources)
+    yield from resources.check_devices(rules, host, owned.resources, writable)
+    yield from _check_filters(owned, readable, writable)
+    yield from check_tree(owned)
+
+
+def _check_filters(owned: Slice, readable: Spans, writable: Spans) -> Iterator[Reason]:
+    cores = set(owned.resources.cores)
+    counts = Counter(state.core for state in owned.filters)
+    for core in sorted(cores | counts.keys()):
+        if counts[core] != (core in cores):
+            expected = "one filter" if core in cores else "no filter, as the slice does not claim it"
+            yield mismatch(RULE, expected, counts[core], f"core {core}")
+    for state in owned.filters:
+        if not isinstance(state, PmpFilter):
+            kind = "gpt" if isinstance(state, GptFilter) else "binding"
+            yield mismatch(
+                RULE, "a pmp filter", f"a {kind} filter, which is not evaluable", f"core {state.core}"
+            )
+        elif escape := pmp.find_escape(state, readable, writable):
+            found = f"that it can {escape.access} {escape.address:#x}: {escape.cause}"
+            yield mismatch(RULE, "access only to the claimed resources", found, f"core {state.core}")

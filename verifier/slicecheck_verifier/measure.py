@@ -1,0 +1,111 @@
+"""Reference values from a build's own files, so that a policy need not trust a first run."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from hashlib import sha256
+from typing import NamedTuple
+
+from slicecheck_sdk.layout import Range
+from slicecheck_verifier.errors import VerifierError
+from slicecheck_verifier.isolation.spans import collisions
+from slicecheck_verifier.keys import read_key
+from slicecheck_verifier.policy import model
+from slicecheck_verifier.policy.model import DeviceWindow, Digest, Policy
+
+
+class GuestImage(NamedTuple):
+    name: str
+    data: bytes
+    """Exactly the bytes that the loader copies."""
+    offset: int = 0
+    """From the base of the slice's first memory range."""
+
+
+def measure_firmware(name: str, components: Mapping[str, bytes]) -> model.Release:
+    """`components` maps each name to exactly the bytes that the machine measures."""
+    pins = (model.ComponentPin(name=key, digest=_digest(data)) for key, data in components.items())
+    return model.Release(name, tuple(pins))
+
+
+def measure_workload(
+    name: str,
+    images: Sequence[GuestImage],
+    *,
+    entry_offset: int = 0,
+    command_line: str = "",
+    devices: Iterable[str] = (),
+    min_cores: int = 0,
+    min_memory: int = 0,
+) -> model.Workload:
+    """Raises VerifierError for a layout that no slice could have."""
+    try:
+        places = [Range(image.offset, len(image.data)) for image in images]
+        if pair := next(collisions(places), None):
+            raise ValueError(f"the images at offsets {pair[0]} and {pair[1]} overlap")
+        if not any(entry_offset in place for place in places):
+            raise ValueError(f"the entry offset {entry_offset:#x} is in no image")
+        pins = tuple(model.ImagePin(image.name, image.offset, _digest(image.data)) for image in images)
+        names = tuple(dict.fromkeys(devices))
+        return model.Workload(name, pins, entry_offset, command_line, names, min_cores, min_memory)
+    except ValueError as error:
+        raise VerifierError(str(error)) from error
+
+
+def policy_for_build(
+    *,
+    device_key: bytes,
+    firmware: Mapping[str, bytes],
+    images: Sequence[GuestImage],
+    pool: Sequence[Range],
+    devices: Sequence[DeviceWindow],
+    entry_offset: int = 0,
+    command_line: str = "",
+    name: str = "guest",
+    min_cores: int = 0,
+    min_memory: int = 0,
+    min_security_version: int | None = None,
+) -> Policy:
+    """A whole policy that accepts this guest on this firmware, on any cores and anywhere in the pool.
+
+        policy = policy_for_build(
+            device_key=pem,  # or DER, or the 65-byte point
+            firmware={"sliceloader": loader_bytes, "slicevisor": slicevisor_bytes},
+            images=[GuestImage("kernel", kernel_bytes, offset=0)],
+            pool=[Range(0x8040_0000, 0xFC0_0000)],
+            devices=[
+                DeviceWindow("msip", 0x200_0000, 4, per_core=True),
+                DeviceWindow("mtime", 0x200_BFF8, 8, read_only=True, shared=True),
+            ],
+            command_line="quiet",
+        )
+
+    The guest must hold every one of `devices`, and no other. `policy.draft.window_of` makes a window
+    from a `Device`. Give the result to `appraise`, and to `policy.files.policy_text` for its TOML.
+    """
+    workload = measure_workload(
+        name,
+        images,
+        entry_offset=entry_offset,
+        command_line=command_line,
+        devices=(window.name for window in devices),
+        min_cores=min_cores,
+        min_memory=min_memory,
+    )
+    platform = model.PlatformRules(
+        min_security_version=min_security_version,
+        memory=tuple(model.Region(span.base, span.size) for span in pool),
+        devices=tuple(dict.fromkeys(devices)),
+    )
+    try:
+        return Policy(
+            version=1,
+            trust_anchors=(model.TrustAnchor("machine", read_key(device_key)),),
+            platform=platform,
+            firmware=(measure_firmware("firmware", firmware),),
+            workloads=(workload,),
+        )
+    except ValueError as error:
+        raise VerifierError(str(error)) from error
+
+
+def _digest(data: bytes) -> Digest:
+    return Digest(sha256(data).digest())

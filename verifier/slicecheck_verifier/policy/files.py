@@ -1,0 +1,135 @@
+"""Policies as TOML."""
+
+import json
+import tomllib
+from collections.abc import Iterator, Mapping
+from functools import partial
+from pathlib import Path
+
+import msgspec
+
+from slicecheck_verifier.errors import VerifierError
+from slicecheck_verifier.keys import PublicKey, read_key
+from slicecheck_verifier.policy.model import Hex, Policy
+
+MAX_FILE_SIZE = 16 << 20
+_IN_HEX = {"base", "size", "offset", "entry_offset", "min_memory"}
+
+
+def load_policy(path: Path) -> Policy:
+    """Raises VerifierError, naming the file and the place in it."""
+    try:
+        return parse_policy(_read(path).decode("utf-8-sig"), path.parent)
+    except UnicodeDecodeError as error:
+        raise VerifierError(f"{path}: a policy is TOML in UTF-8, and this file is not UTF-8") from error
+    except VerifierError as error:
+        raise VerifierError(f"{path}: {error}") from error
+
+
+def load_key(path: Path) -> PublicKey:
+    try:
+        return read_key(_read(path))
+    except VerifierError as error:
+        raise VerifierError(f"{path}: {error}") from error
+
+
+def parse_policy(text: str, folder: Path) -> Policy:
+    """Paths in the policy are relative to `folder`."""
+    try:
+        return msgspec.convert(tomllib.loads(text), Policy, dec_hook=partial(_decode, folder))
+    except RecursionError as error:
+        raise VerifierError("the policy is nested too deeply") from error
+    except (ValueError, msgspec.ValidationError) as error:
+        message = str(error).replace("Object contains unknown field", "unknown key")
+        message = message.replace("Object missing required field", "missing key")
+        raise VerifierError(message.replace(" - at `$.", " at `")) from error
+
+
+def _read(path: Path) -> bytes:
+    with path.open("rb") as file:
+        data = file.read(MAX_FILE_SIZE + 1)
+    if len(data) > MAX_FILE_SIZE:
+        raise VerifierError(f"the file is larger than the limit of {MAX_FILE_SIZE >> 20} MiB")
+    return data
+
+
+def _decode(folder: Path, kind: type, value: object) -> object:
+    """msgspec adds the location to a ValueError."""
+    if issubclass(kind, Hex):
+        if not isinstance(value, str):
+            raise ValueError("expected hex digits in quotes")
+        try:
+            data = kind(bytes.fromhex(value.lower().removeprefix("0x")))
+        except ValueError:
+            raise ValueError("expected pairs of hex digits") from None
+        if kind.sizes and len(data) not in kind.sizes:
+            raise ValueError(f"expected {' or '.join(map(str, kind.sizes))} bytes, found {len(data)}")
+        return data
+    try:
+        match value:
+            case str():
+                return read_key(value.encode())
+            case {"file": str(name), **others} if not others:
+                return load_key(folder / name)
+    except VerifierError as error:
+        raise ValueError(str(error)) from error
+    except OSError as error:
+        raise ValueError(f"{error.filename}: {error.strerror}") from error
+    raise ValueError('expected a key in quotes or { file = "PATH" }')
+
+
+def policy_text(policy: Policy) -> str:
+    """The TOML that `parse_policy` reads back as this policy. Keys are written inline."""
+    return tables_text({field: getattr(policy, field) for field in policy.__struct_fields__})
+
+
+def tables_text(tables: Mapping[str, object]) -> str:
+    """Some of a policy's top-level keys as TOML."""
+    document = msgspec.to_builtins(tables, enc_hook=_encode, builtin_types=[bytes])
+    return "\n".join(_sections(document)).lstrip() + "\n"
+
+
+def _encode(value: PublicKey | Hex) -> PublicKey | bytes | str:
+    return value.pem() if isinstance(value, PublicKey) else value.hex()
+
+
+def _sections(document: dict[str, object]) -> Iterator[str]:
+    for name, content in document.items():
+        if isinstance(content, dict):
+            yield from _table(f"[{name}]", content)
+        elif isinstance(content, list | tuple):
+            for table in content:
+                yield from _table(f"[[{name}]]", table)
+        else:
+            yield f"{name} = {_value(name, content)}"
+
+
+def _table(header: str, table: dict[str, object]) -> Iterator[str]:
+    if table:
+        yield f"\n{header}"
+    for key, value in table.items():
+        if isinstance(value, dict):
+            yield from (f"{key}.{inner} = {_value(inner, item)}" for inner, item in value.items())
+        else:
+            yield f"{key} = {_value(key, value)}"
+
+
+def _value(key: str, value: object) -> str:
+    match value:
+        case bool():
+            return str(value).lower()
+        case int():
+            return hex(value) if key in _IN_HEX else str(value)
+        case bytes():
+            return f'"{value.hex()}"'
+        case dict():
+            return "{ " + ", ".join(f"{name} = {_value(name, item)}" for name, item in value.items()) + " }"
+        case [dict(), *_]:
+            return "[\n" + "".join(f"  {_value(key, item)},\n" for item in value) + "]"
+        case [*items]:
+            return "[" + ", ".join(_value(key, item) for item in items) + "]"
+        case str() if key in ("key", "keys"):
+            return f'"""\n{value}"""'
+    # Names come from evidence: nothing in them may end the string or drive a terminal.
+    quoted = json.dumps(value, ensure_ascii=False)
+    return "".join(char if char.isprintable() else f"\\U{ord(char):08x}" for char in quoted)
