@@ -7,7 +7,7 @@ from typing import NamedTuple
 from slicecheck_sdk.layout import Range
 from slicecheck_verifier.errors import VerifierError
 from slicecheck_verifier.isolation.spans import collisions
-from slicecheck_verifier.keys import read_key
+from slicecheck_verifier.keys import PublicKey, read_key
 from slicecheck_verifier.policy import model
 from slicecheck_verifier.policy.model import DeviceWindow, Digest, Policy
 
@@ -22,6 +22,8 @@ class GuestImage(NamedTuple):
 
 def measure_firmware(name: str, components: Mapping[str, bytes]) -> model.Release:
     """`components` maps each name to exactly the bytes that the machine measures."""
+    if not components:
+        raise VerifierError("a firmware release needs at least one component")
     pins = (model.ComponentPin(name=key, digest=_digest(data)) for key, data in components.items())
     return model.Release(name, tuple(pins))
 
@@ -38,6 +40,7 @@ def measure_workload(
 ) -> model.Workload:
     """Raises VerifierError for a layout that no slice could have."""
     try:
+        command_line.encode()  # An argument that is not UTF-8 cannot go into a policy.
         places = [Range(image.offset, len(image.data)) for image in images]
         if pair := next(collisions(places), None):
             raise ValueError(f"the images at offsets {pair[0]} and {pair[1]} overlap")
@@ -90,6 +93,18 @@ def policy_for_build(
         min_cores=min_cores,
         min_memory=min_memory,
     )
+    release = measure_firmware("firmware", firmware)
+    return whole_policy(read_key(device_key), release, workload, pool, devices, min_security_version)
+
+
+def whole_policy(
+    device_key: PublicKey,
+    release: model.Release,
+    workload: model.Workload,
+    pool: Sequence[Range],
+    devices: Sequence[DeviceWindow],
+    min_security_version: int | None = None,
+) -> Policy:
     platform = model.PlatformRules(
         min_security_version=min_security_version,
         memory=tuple(model.Region(span.base, span.size) for span in pool),
@@ -98,9 +113,9 @@ def policy_for_build(
     try:
         return Policy(
             version=1,
-            trust_anchors=(model.TrustAnchor("machine", read_key(device_key)),),
+            trust_anchors=(model.TrustAnchor("machine", device_key),),
             platform=platform,
-            firmware=(measure_firmware("firmware", firmware),),
+            firmware=(release,),
             workloads=(workload,),
         )
     except ValueError as error:

@@ -5,6 +5,7 @@ from slicecheck_verifier.formats import cbor, cca, slice_token
 from slicecheck_verifier.formats.evidence import Evidence
 
 MAX_EVIDENCE_SIZE = 256 * 1024
+_OPENINGS = tuple(b"\xd9" + tag.to_bytes(2) for tag in (cbor.TAG_COLLECTION, cbor.TAG_CMW_COLLECTION))
 
 
 def read_evidence(data: bytes) -> Evidence:
@@ -20,6 +21,3 @@ def read_evidence(data: bytes) -> Evidence:
     if tag == cbor.TAG_COLLECTION and slice_token.PLATFORM_PART in parts:
         return slice_token.read(parts)
     return cca.read(parts, tag)
-
-
-_OPENINGS = tuple(b"\xd9" + tag.to_bytes(2) for tag in (cbor.TAG_COLLECTION, cbor.TAG_CMW_COLLECTION))

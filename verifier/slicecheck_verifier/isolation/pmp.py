@@ -92,7 +92,11 @@ def _reachable(state: PmpFilter) -> Iterator[tuple[Span, int, str]]:
             span = _span(state, index, config & MODE)
             # The guest can set MML at any time, which changes what the reserved encodings grant.
             rights = _rights(config, True) | _rights(config, bool(mseccfg & MML))
-            if rights:
+            if rights and config & MODE == TOR and span[0] >= span[1]:
+                # No loader means this, and a core that computes `top - 1` would wrap around.
+                cause = f"entry {index} grants an empty TOR range, which might match it"
+                yield from ((part, rights, cause) for part in undecided)
+            elif rights:
                 yield from ((part, rights, f"entry {index} grants it") for part in _within(undecided, span))
             undecided = _within(undecided, (0, span[0])) + _within(undecided, (max(span), ADDRESS_LIMIT))
         else:

@@ -1,0 +1,56 @@
+"""Claims as plain data, for people and for JSON."""
+
+from collections.abc import Iterator
+
+import msgspec
+
+from slicecheck_verifier.claims import Claims
+from slicecheck_verifier.isolation.tree import command_line
+
+# Addresses are text in hex, since many JSON readers round integers above 2**53.
+_IN_HEX = {"base", "size", "entry", "addresses", "mseccfg", "gpccr", "scr", "cache_ways"}
+_LINE_WIDTH = 100
+
+
+def plain_claims(claims: Claims) -> dict[str, object]:
+    document = msgspec.to_builtins(claims, builtin_types=[bytes], enc_hook=lambda key: key.point)
+    if (owned := claims.guest.slice) and owned.device_tree:
+        tree = document["guest"]["slice"]["device_tree"]
+        del tree["blob"]
+        tree["command_line"] = command_line(owned)
+    return {key: _plain(key, value) for key, value in document.items()}
+
+
+def _plain(key: str, value: object) -> object:
+    match value:
+        case bytes():
+            return value.hex()
+        case int() if key in _IN_HEX:
+            return hex(value)
+        case dict():
+            return {name: _plain(name, item) for name, item in value.items() if item is not None}
+        case [*items]:
+            return [_plain(key, item) for item in items]
+    return value
+
+
+def outline(document: dict[str, object], indent: str = "") -> Iterator[str]:
+    """Plain claims as indented lines."""
+    for key, value in document.items():
+        line = f"{indent}{key}: {_inline(value)}"
+        if isinstance(value, dict) and len(line) > _LINE_WIDTH:
+            yield f"{indent}{key}:"
+            yield from outline(value, indent + "  ")
+        elif isinstance(value, list) and len(line) > _LINE_WIDTH:
+            yield f"{indent}{key}:"
+            yield from (f"{indent}  - {_inline(item).removeprefix('{').removesuffix('}')}" for item in value)
+        else:
+            yield line
+
+
+def _inline(value: object) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key}: {_inline(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(_inline, value)) + "]"
+    return str(value).lower() if isinstance(value, bool) else str(value)

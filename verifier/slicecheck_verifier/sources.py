@@ -1,0 +1,28 @@
+"""Evidence in files and folders. The only I/O on the way to `appraise`, besides the policy's."""
+
+import os
+from collections.abc import Iterator
+from typing import IO
+
+from slicecheck_verifier.errors import VerifierError
+from slicecheck_verifier.formats import MAX_EVIDENCE_SIZE
+
+
+def read_token(stream: IO[bytes]) -> bytes:
+    """Stops one byte past the limit, which is enough for the reader to refuse it."""
+    return stream.read(MAX_EVIDENCE_SIZE + 1)
+
+
+def files_in(folder: str) -> Iterator[str]:
+    """Every file at any depth, by name, except hidden ones. Nothing else is passed over in silence."""
+    with os.scandir(folder) as listing:
+        entries = sorted(listing, key=lambda entry: entry.name)
+    for entry in entries:
+        if entry.name.startswith("."):
+            continue
+        if entry.is_dir(follow_symlinks=False):
+            yield from files_in(entry.path)
+        elif entry.is_file():
+            yield entry.path
+        else:
+            raise VerifierError(f"{entry.path}: expected a file, a link to a file, or a folder")
