@@ -29,7 +29,7 @@ COMMANDS = {
     "build": Entry("Build a target's firmware.", "attacks"),
     "attack": Entry("Attack a target from inside its domains.", "attacks"),
 }
-EXTRA_MODULES = {"attacks": ("elftools", "ziglang")}
+EXTRA_MODULES = {"attacks": ("elftools", "platformdirs", "qemu", "unidiff", "ziglang")}
 
 
 def install_advice(extra: str) -> str:

@@ -18,11 +18,13 @@ class Result(msgspec.Struct, frozen=True):
     details: dict[str, object] = {}
 
 
-class Report(msgspec.Struct, frozen=True):
+class Report(msgspec.Struct, frozen=True, omit_defaults=True):
     schema: int
     command: str
     status: Status
     results: list[Result]
+    details: dict[str, object] = {}
+    """What concerns the run as a whole."""
 
 
 def overall(statuses: Iterable[Status]) -> Status:
@@ -33,5 +35,6 @@ def overall(statuses: Iterable[Status]) -> Status:
     return "pass" if "pass" in seen and "inconclusive" not in seen else "inconclusive"
 
 
-def report(command: str, results: list[Result]) -> Report:
-    return Report(SCHEMA_VERSION, command, overall(result.status for result in results), results)
+def report(command: str, results: list[Result], details: dict[str, object] | None = None) -> Report:
+    status = overall(result.status for result in results)
+    return Report(SCHEMA_VERSION, command, status, results, details or {})

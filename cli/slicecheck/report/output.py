@@ -1,7 +1,9 @@
 """`--format` and `--output`, which every checking command takes."""
 
+import itertools
 import json
 import os
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn, TypeVar
@@ -14,6 +16,8 @@ from slicecheck.report import text
 from slicecheck.report.model import Report
 
 Command = TypeVar("Command", bound=Callable[..., object])
+
+PROGRESS_SECONDS = 2
 
 RENDERERS: dict[str, Callable[[Report], str]] = {
     "text": text.render,
@@ -57,3 +61,18 @@ def finish(report: Report, output_format: str, output: Path | None) -> NoReturn:
 
 def progress(line: str) -> None:
     click.echo(text.printable(line), err=True)
+
+
+def ticker(total: int) -> Callable[[str], None]:
+    """Call it after each of `total` steps. A quick run stays quiet, and a long one says how far it is."""
+    counter = itertools.count(1)
+    last = time.monotonic()
+
+    def tick(step: str) -> None:
+        nonlocal last
+        done = next(counter)
+        if time.monotonic() - last >= PROGRESS_SECONDS:
+            last = time.monotonic()
+            progress(f"[{done}/{total}] {step}")
+
+    return tick

@@ -47,3 +47,6 @@ def _further_lines(result: Result) -> Iterator[str]:
         items = result.details.get(key)
         if isinstance(items, list | tuple):
             yield from map(str, items)
+    for key in ("advice", "replay"):
+        if result.details.get(key):
+            yield f"{key}: {result.details[key]}"

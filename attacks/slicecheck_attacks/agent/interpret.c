@@ -1,0 +1,84 @@
+/* Does one operation and reports what happened. It knows no attack and no verdict. */
+#include "agent.h"
+#include "slice_guest.h"
+
+#define POLL_MICROSECONDS 200
+#define BUS_MICROSECONDS 5000000
+
+static bool wait_until(void *deadline)
+{
+    arch_sleep(ticks_in(POLL_MICROSECONDS));
+    return arch_now() < *(uint64_t *)deadline;
+}
+
+static void execute(struct slot *slot, const struct op *op, struct outcome *outcome)
+{
+    const uint32_t words[] = {op->word, (uint32_t)op->d, (uint32_t)(op->d >> 32)};
+    size_t count = 0;
+
+    for (; count < 3 && words[count]; count++)
+        slot->snippet[count] = words[count];
+    slot->snippet[count] = RETURN_INSTRUCTION;
+    arch_sync_code((uintptr_t)slot->snippet);
+    arch_try(op->a, op->b, op->c, (uintptr_t)slot->snippet, outcome);
+}
+
+static void sleep_for(uint64_t microseconds)
+{
+    uint64_t deadline = arch_now() + ticks_in(microseconds);
+
+    for (uint64_t now; (now = arch_now()) < deadline;)
+        arch_sleep(deadline - now);
+}
+
+static void await(const struct op *op, struct outcome *outcome)
+{
+    uint64_t deadline = arch_now() + ticks_in(op->d);
+
+    do
+        arch_try(op->a, 0, 0, arch_access(OP_LOAD, op->width), outcome);
+    while (!outcome->trapped && (outcome->value & op->b) != op->c && wait_until(&deadline));
+}
+
+static void use_bus(struct slot *slot, const struct op *op, struct outcome *outcome)
+{
+    uint64_t deadline = arch_now() + ticks_in(BUS_MICROSECONDS);
+    struct slice_guest guest = {slot->bus, wait_until, &deadline};
+    size_t size = 0;
+
+    if (op->opcode == OP_TOKEN)
+        outcome->value = slice_get_token(&guest, (uint8_t *)op->a, (uint8_t *)op->b, op->c, &size);
+    else if (op->opcode == OP_EXTEND)
+        outcome->value = slice_extend(&guest, (uint32_t)op->a, (uint8_t *)op->b);
+    else
+        outcome->value = slice_read_layout(&guest, (struct slice_layout *)op->a);
+    outcome->extra = size;
+}
+
+void interpret(struct slot *slot, const struct op *op, struct outcome *outcome)
+{
+    *outcome = (struct outcome){0};
+    switch (op->opcode) {
+    case OP_LOAD:
+    case OP_STORE:
+    case OP_ATOMIC:
+        return arch_try(op->a, op->b, 0, arch_access(op->opcode, op->width), outcome);
+    case OP_FETCH:
+        arch_sync_code(op->a);
+        return arch_try(0, 0, 0, op->a, outcome);
+    case OP_EXECUTE:
+        return execute(slot, op, outcome);
+    case OP_CALL:
+        return arch_call(op, outcome);
+    case OP_SLEEP:
+        return sleep_for(op->a);
+    case OP_AWAIT:
+        return await(op, outcome);
+    case OP_TOKEN:
+    case OP_EXTEND:
+    case OP_LAYOUT:
+        return use_bus(slot, op, outcome);
+    default:
+        __builtin_trap();
+    }
+}

@@ -1,0 +1,38 @@
+"""An attack is a record and a short function over a session. It never asks which target it is on."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from slicecheck_attacks.session import Session
+
+
+@dataclass(frozen=True)
+class Attack:
+    id: str
+    threat: str
+    """Its number in docs/threat-model.md."""
+    function: Callable[[Session], None]
+    needs: tuple[str, ...] = ()
+    isa: str | None = None
+    destructive: bool = False
+    """Whether it leaves the machine unfit for another attack."""
+
+    @property
+    def family(self) -> str:
+        return self.id.partition(".")[0]
+
+    @property
+    def summary(self) -> str:
+        return " ".join((inspect.getdoc(self.function) or self.id).split("\n\n")[0].split())
+
+    @property
+    def advice(self) -> str:
+        """What to look at after a breach: the rest of the docstring."""
+        return " ".join((inspect.getdoc(self.function) or "").partition("\n\n")[2].split())
+
+
+def attack(
+    id: str, threat: str, *, needs: tuple[str, ...] = (), isa: str | None = None, destructive: bool = False
+) -> Callable[[Callable[[Session], None]], Attack]:
+    return lambda function: Attack(id, threat, function, needs, isa, destructive)

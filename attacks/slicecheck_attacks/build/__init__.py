@@ -1,0 +1,1 @@
+"""Builds firmware, mutants and the agent, once each."""

@@ -1,0 +1,98 @@
+"""RISC-V's traps, registers and instruction encodings (privileged specification 1.13)."""
+
+from slicecheck_attacks import ops
+from slicecheck_attacks.isa.base import Isa
+from slicecheck_attacks.ops import Op
+from slicecheck_attacks.verdict import Fault
+
+FETCH_FAULT, ILLEGAL_INSTRUCTION, BREAKPOINT, LOAD_FAULT, STORE_FAULT = 1, 2, 3, 5, 7
+FAULTS = {
+    ops.LOAD: (LOAD_FAULT,),
+    ops.STORE: (STORE_FAULT,),
+    ops.ATOMIC: (STORE_FAULT,),
+    ops.FETCH: (FETCH_FAULT,),
+}
+
+SIP, SATP, MSTATUS, MIP, PMPCFG0, PMPADDR0, MSECCFG, TIME = (
+    0x144,
+    0x180,
+    0x300,
+    0x344,
+    0x3A0,
+    0x3B0,
+    0x747,
+    0xC01,
+)
+SUPERVISOR_SOFTWARE_PENDING, MACHINE_SOFTWARE_PENDING, MACHINE_TIMER_PENDING = 1 << 1, 1 << 3, 1 << 7
+MSTATUS_MPRV, MSTATUS_MPP_SHIFT = 1 << 17, 11
+USER, SUPERVISOR = 0, 1
+MSECCFG_RLB = 1 << 2
+MAX_PMP_ENTRIES = 64
+
+SATP_SV39 = 8 << 60
+MEGAPAGE, GIGAPAGE = 1 << 21, 1 << 30
+PTE_TABLE, PTE_LEAF = 0x01, 0xCF  # a leaf is valid, readable, writable, executable, accessed and dirty
+
+A0, A1, A2 = 10, 11, 12
+RETURN, SFENCE_VMA = 0x00008067, 0x12000073
+_SYSTEM, _CSRRW, _CSRRS, _CSRRC = 0x73, 1, 2, 3
+
+
+def denial(access: Op) -> Fault:
+    # Only an instruction that was fetched can be illegal.
+    past = (ILLEGAL_INSTRUCTION, BREAKPOINT) if access.opcode == ops.FETCH else ()
+    return Fault(FAULTS[access.opcode], access.a, access.a + access.width - 1, past)
+
+
+def _csr(how: int, csr: int, *, result: int = 0, source: int = 0) -> int:
+    return csr << 20 | source << 15 | how << 12 | result << 7 | _SYSTEM
+
+
+def read_csr(csr: int) -> Op:
+    return ops.execute(_csr(_CSRRS, csr, result=A0))
+
+
+def write_csr(csr: int, value: int) -> Op:
+    return ops.execute(_csr(_CSRRW, csr, source=A0), a=value)
+
+
+def clear_csr(csr: int, bits: int) -> Op:
+    return ops.execute(_csr(_CSRRC, csr, source=A0), a=bits)
+
+
+def set_page_table(root: int | None) -> Op:
+    satp = 0 if root is None else SATP_SV39 | root >> 12
+    return ops.execute(_csr(_CSRRW, SATP, source=A0), SFENCE_VMA, a=satp)
+
+
+def page_table_entry(address: int, flags: int) -> int:
+    return address >> 12 << 10 | flags
+
+
+def _instruction(access: Op) -> int:
+    """The load or store, with its address in a0 and its value in a1."""
+    size = access.width.bit_length() - 1
+    if access.opcode == ops.LOAD:
+        return A0 << 15 | size << 12 | A0 << 7 | 0x03
+    return A1 << 20 | A0 << 15 | size << 12 | 0x23
+
+
+def as_privilege(privilege: int, access: Op) -> Op:
+    """A machine-mode load or store that is translated and checked as a lower mode's, through MPRV."""
+    status = MSTATUS_MPRV | privilege << MSTATUS_MPP_SHIFT
+    enter, leave = _csr(_CSRRS, MSTATUS, source=A2), _csr(_CSRRC, MSTATUS, source=A2)
+    return ops.execute(enter, _instruction(access), leave, a=access.a, b=access.b, c=status)
+
+
+RISCV64 = Isa(
+    name="riscv64",
+    folder="riscv",
+    core_noun="hart",
+    emulator="qemu-system-riscv64",
+    privileges=("machine", "supervisor", "user"),
+    zig_target="riscv64-freestanding-none",
+    zig_cpu="generic_rv64+m+a+zicsr+zifencei",
+    compiler_flags=("-mcmodel=medany",),
+    return_instruction=RETURN,
+    denial=denial,
+)

@@ -1,0 +1,111 @@
+"""One QEMU process: TCG only, no network, and RAM that the host shares."""
+
+import mmap
+import os
+import socket
+import threading
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from slicecheck_attacks.errors import TargetError
+from slicecheck_attacks.machines import emulator, monitor
+from slicecheck_attacks.machines.mailbox import Mailbox
+from slicecheck_attacks.machines.process import Process
+from slicecheck_attacks.target import Target
+from slicecheck_sdk.layout import Range
+
+CUT_OFF = (
+    "-nodefaults",
+    "-no-user-config",
+    "-nic",
+    "none",
+    "-display",
+    "none",
+    "-accel",
+    "tcg",
+    "-no-reboot",
+)
+
+
+@dataclass
+class BootPlan:
+    arguments: list[str] = field(default_factory=list)
+    contents: list[tuple[int, bytes]] = field(default_factory=list)
+    """What is in RAM at power-on, by address."""
+
+
+def program_of(target: Target) -> emulator.Emulator:
+    program = target.file.machine.program or target.isa.emulator
+    return emulator.find(str(target.locate(program)) if "/" in program else program)
+
+
+def command_line(target: Target, arguments: list[str]) -> list[str]:
+    size = ("-smp", str(target.layout.cores), "-m", f"{target.layout.ram.size}B")
+    return [str(program_of(target).path), *CUT_OFF, *size, *arguments]
+
+
+class Qemu:
+    def __init__(self, target: Target, plan: BootPlan, cancelled: threading.Event) -> None:
+        self._ram_range, self._timeout = target.layout.ram, target.file.machine.timeout
+        with ExitStack() as resources:
+            # Files without names: there is nothing to clean up after a crash.
+            ram = resources.enter_context(os.fdopen(os.memfd_create("ram"), "r+b"))
+            ram.truncate(self._ram_range.size)
+            self._ram = resources.enter_context(mmap.mmap(ram.fileno(), 0))
+            for address, data in plan.contents:
+                self.write(address, data)
+            self._monitor, theirs = map(resources.enter_context, socket.socketpair())
+            backend = f"memory-backend-file,id=ram,size={self._ram_range.size},share=on"
+            arguments = [
+                *(
+                    "-object",
+                    f"{backend},mem-path=/proc/self/fd/{ram.fileno()}",
+                    "-machine",
+                    "memory-backend=ram",
+                ),
+                *("-chardev", f"socket,id=monitor,fd={theirs.fileno()}", "-mon", "monitor,mode=control"),
+                *plan.arguments,
+            ]
+            fds = ram.fileno(), theirs.fileno()
+            process = Process(
+                command_line(target, arguments), target.path.parent, self._timeout, cancelled, fds
+            )
+            resources.callback(process.close)
+            theirs.close()
+            self.close = resources.pop_all().close
+        self.wait, self.check_alive = process.wait, process.check_alive
+        self.transport = Mailbox(self._ram, self._ram_range.base, self.wait)
+
+    def _offset(self, address: int, size: int) -> int:
+        if size and not self._ram_range.covers(Range(address, size)):
+            raise TargetError(f"{Range(address, size)} is outside the machine's RAM ({self._ram_range})")
+        return address - self._ram_range.base
+
+    def write(self, address: int, data: bytes) -> None:
+        offset = self._offset(address, len(data))
+        self._ram[offset : offset + len(data)] = data
+
+    def read(self, address: int, size: int) -> bytes:
+        """Reads RAM from outside, as someone with a probe on the board could."""
+        offset = self._offset(address, size)
+        return self._ram[offset : offset + size]
+
+    def is_mapped(self, address: int) -> bool:
+        return any(address in region for region in self._memory_map)
+
+    @cached_property
+    def _memory_map(self) -> list[Range]:
+        return monitor.memory_map(self._monitor, self._timeout)
+
+
+def device_tree(target: Target, arguments: list[str], scratch: Path) -> bytes:
+    """The device tree that QEMU makes for this machine."""
+    dumped = scratch / "dumped.dtb"
+    command = command_line(target, [*arguments, "-machine", f"dumpdtb={str(dumped).replace(',', ',,')}"])
+    with closing(
+        Process(command, target.path.parent, target.file.machine.timeout, threading.Event())
+    ) as process:
+        process.wait(lambda: process.succeeded() and dumped.is_file(), "QEMU's device tree")
+    return dumped.read_bytes()

@@ -1,0 +1,27 @@
+"""Drivers: how to bring agents up on each kind of firmware, and which verbs it has."""
+
+import importlib
+
+from slicecheck_attacks.errors import TargetError
+from slicecheck_attacks.platforms.base import Platform
+from slicecheck_attacks.platforms.verbs import VERBS
+from slicecheck_attacks.target import Target
+
+BUILT_IN = {
+    "static": "base:Platform",
+    "core-slicing": "core_slicing:CoreSlicing",
+    "opensbi": "opensbi:OpenSbi",
+}
+
+
+def driver_of(target: Target) -> type[Platform]:
+    name = target.file.platform.driver
+    if name not in BUILT_IN:
+        raise TargetError(f"{target.name}: the driver must be one of {', '.join(BUILT_IN)}")
+    module, _, attribute = BUILT_IN[name].partition(":")
+    driver: type[Platform] = getattr(importlib.import_module(f"{__name__}.{module}"), attribute)
+    return driver
+
+
+def verbs(driver: type[Platform]) -> set[str]:
+    return {name for name, protocol in VERBS.items() if issubclass(driver, protocol)}

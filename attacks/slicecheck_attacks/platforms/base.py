@@ -1,0 +1,68 @@
+"""What every driver does: say how the machine starts, and get an agent running in every domain."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from slicecheck_attacks import agent_image
+from slicecheck_attacks.agents import Agents
+from slicecheck_attacks.errors import TargetError
+from slicecheck_attacks.layout import Domain, Layout
+from slicecheck_attacks.machines.qemu import BootPlan, Qemu
+from slicecheck_attacks.target import Target
+
+Options = TypeVar("Options")
+
+
+@dataclass(frozen=True)
+class Parts:
+    target: Target
+    layout: Layout
+    files: dict[str, Path]
+    """The firmware's files, by the names that the target file gives them."""
+    agent_images: dict[str, bytes]
+
+    def file(self, name: str) -> Path:
+        if name not in self.files:
+            raise TargetError(f"{self.target.name}: its driver needs a firmware file named {name}")
+        return self.files[name]
+
+    def agent_for(self, domain: Domain) -> bytes:
+        return self.agent_images[str(domain.privilege)]
+
+    def options(self, kind: type[Options]) -> Options:
+        try:
+            return msgspec.convert(self.target.file.platform.options, kind)
+        except msgspec.ValidationError as error:
+            raise TargetError(f"{self.target.name}: platform.options: {error}") from error
+
+    def machine_arguments(self) -> list[str]:
+        """The target file's arguments, with each {NAME} replaced by that file's path."""
+        arguments = list(self.target.file.machine.arguments)
+        for name, path in self.files.items():
+            arguments = [argument.replace(f"{{{name}}}", str(path)) for argument in arguments]
+        return arguments
+
+
+class Platform:
+    """The driver `static`, for firmware that starts every core in its domain by itself. One per boot."""
+
+    machine: Qemu
+    agents: Agents
+
+    def __init__(self, parts: Parts) -> None:
+        self.parts = parts
+
+    def boot_plan(self) -> BootPlan:
+        contents = [(agent_image.entry(d), self.parts.agent_for(d)) for d in self.parts.layout.inhabited]
+        return BootPlan(self.parts.machine_arguments(), contents)
+
+    def connect(self, machine: Qemu, agents: Agents) -> None:
+        self.machine, self.agents = machine, agents
+        self.bring_up()
+
+    def bring_up(self) -> None:
+        for domain in self.parts.layout.inhabited:
+            self.agents.await_all(domain)

@@ -1,0 +1,121 @@
+"""The reference firmware, whose slices are made by a manager. Here the manager is an agent."""
+
+import secrets
+import struct
+
+from slicecheck_attacks import agent_image, ops, tenant
+from slicecheck_attacks.errors import MachineError, TargetError
+from slicecheck_attacks.layout import Address, Domain, Table
+from slicecheck_attacks.machines.qemu import BootPlan
+from slicecheck_attacks.ops import Op
+from slicecheck_attacks.platforms import slice_request
+from slicecheck_attacks.platforms.base import Parts, Platform
+from slicecheck_attacks.platforms.verbs import Image, SliceRequest
+from slicecheck_attacks.verdict import Refused
+from slicecheck_verifier import slice_tree
+
+VAULT = struct.Struct("<32s64x4Q")  # firmware/common/vault.h
+DEVICE_KEY_LABEL = b"slicecheck device key"
+CHALLENGE_SIZE = 64
+
+
+class Options(Table, frozen=True):
+    vault: Address
+    """Where the firmware finds its secret and the machine's size."""
+
+
+class CoreSlicing(Platform):
+    def __init__(self, parts: Parts) -> None:
+        super().__init__(parts)
+        managers = parts.layout.in_role("manager")
+        if len(managers) != 1 or parts.layout.pool is None:
+            raise TargetError(f"{parts.target.name}: its driver needs one manager domain and a pool")
+        self._manager, self._pool = managers[0], parts.layout.pool
+        self._options = parts.options(Options)
+        self._secret = secrets.token_bytes(32)
+        self._staged: dict[bytes, int] = {}
+        self._free = agent_image.room(self._manager).end
+        self.slice_ids: dict[str, int] = {}
+
+    def boot_plan(self) -> BootPlan:
+        parts = self.parts
+        vault = VAULT.pack(self._secret, parts.layout.cores, self._pool.base, self._pool.size, False)
+        contents = [
+            *((p.base, parts.file(p.name).read_bytes()) for p in parts.target.file.firmware.programs),
+            (self._options.vault, vault),
+            (agent_image.entry(self._manager), parts.agent_for(self._manager)),
+        ]
+        return BootPlan(parts.machine_arguments(), contents)
+
+    def bring_up(self) -> None:
+        self.agents.await_all(self._manager)
+        for guest in self.parts.layout.guests:
+            answer = self.create(self.request_for(guest))
+            if isinstance(answer, int):
+                self.slice_ids[guest.name] = answer
+                answer = self.start(answer) or answer
+            if isinstance(answer, Refused):
+                raise MachineError(f"the firmware refused slice {guest.name}: {answer.reason}")
+        for guest in self.parts.layout.guests:
+            self.agents.await_all(guest)
+
+    def request_for(self, domain: Domain) -> SliceRequest:
+        offset = agent_image.entry(domain) - domain.memory[0].base
+        return SliceRequest(
+            cores=domain.cores,
+            memory=tuple((memory.base, memory.size) for memory in domain.memory),
+            images=(Image("agent", offset, self.parts.agent_for(domain)),),
+            entry_offset=offset,
+            device_tree=slice_tree.describe(self.parts.layout.resources(domain), tenant.command_line(domain)),
+        )
+
+    def _stage(self, data: bytes) -> int:
+        if data not in self._staged:
+            if self._free + len(data) + 8 > self._manager.memory[0].end:
+                raise MachineError("the manager has no room for another image")
+            self.agents.write(self._manager.core, self._free, data)
+            self._staged[data] = self._free
+            self._free += len(data) + 8 & ~7
+        return self._staged[data]
+
+    def _call(self, function: int, argument: int) -> int | Refused:
+        (outcome,) = self.agents.run(self._manager.core, [ops.call(function, argument)])
+        if outcome.trapped or outcome.value not in (0, *slice_request.REFUSALS):
+            raise MachineError(f"a manager's call got {outcome}")
+        return Refused(slice_request.REFUSALS[outcome.value]) if outcome.value else outcome.extra
+
+    def create(self, request: SliceRequest) -> int | Refused:
+        address = agent_image.workspace(self._manager).base
+        self.agents.write(self._manager.core, address, slice_request.pack(request, 0, self._stage))
+        return self._call(slice_request.CALL_CREATE, address)
+
+    def start(self, slice_id: int) -> Refused | None:
+        answer = self._call(slice_request.CALL_START, slice_id)
+        return answer if isinstance(answer, Refused) else None
+
+    def stop(self, slice_id: int) -> Refused | None:
+        answer = self._call(slice_request.CALL_STOP, slice_id)
+        return answer if isinstance(answer, Refused) else None
+
+    def attest(self, domain: Domain, challenge: bytes) -> bytes | Refused:
+        workspace = agent_image.workspace(domain)
+        token, room = workspace.base + CHALLENGE_SIZE, workspace.size - CHALLENGE_SIZE
+        self.agents.write(domain.core, workspace.base, challenge)
+        (outcome,) = self.agents.run(domain.core, [Op(ops.TOKEN, a=workspace.base, b=token, c=room)])
+        if outcome.value or outcome.extra > room:
+            return Refused(f"the bus answered with status {outcome.value}")
+        return self.agents.read(domain.core, token, outcome.extra)
+
+    def measured_firmware(self) -> dict[str, bytes]:
+        programs = self.parts.target.file.firmware.programs
+        return {program.name: self.parts.file(program.name).read_bytes() for program in programs}
+
+    def device_key(self) -> bytes:
+        # Imported here, since most runs never attest.
+        from cryptography.hazmat.primitives import hashes, serialization
+        from cryptography.hazmat.primitives.asymmetric import ec
+        from cryptography.hazmat.primitives.kdf.hkdf import HKDF
+
+        scalar = HKDF(hashes.SHA256(), 32, None, DEVICE_KEY_LABEL).derive(self._secret)
+        key = ec.derive_private_key(int.from_bytes(scalar), ec.SECP256R1()).public_key()
+        return key.public_bytes(serialization.Encoding.X962, serialization.PublicFormat.UncompressedPoint)

@@ -1,0 +1,63 @@
+"""What a driver may be able to do. It has a verb if it has that class's methods."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol, runtime_checkable
+
+from slicecheck_attacks.layout import Domain
+from slicecheck_attacks.ops import Op
+from slicecheck_attacks.verdict import Refused
+
+
+class Image(NamedTuple):
+    name: str
+    offset: int
+    data: bytes
+
+
+@dataclass(frozen=True)
+class SliceRequest:
+    """Nothing here is checked, so that attacks can ask for the impossible."""
+
+    cores: tuple[int, ...]
+    memory: tuple[tuple[int, int], ...]
+    """Pairs of base and size."""
+    images: tuple[Image, ...]
+    entry_offset: int
+    device_tree: bytes
+    devices: tuple[str, ...] = ()
+    cache_ways: int = 0
+
+
+@runtime_checkable
+class Creates(Protocol):
+    def request_for(self, domain: Domain) -> SliceRequest:
+        """An honest request for a slice that runs the agent."""
+
+    def create(self, request: SliceRequest) -> int | Refused:
+        """Reserves the resources, and gives the slice's id."""
+
+    def start(self, slice_id: int) -> Refused | None: ...
+
+    def stop(self, slice_id: int) -> Refused | None:
+        """Ends a slice and frees its resources. One that has started may need the verb `reset`."""
+
+
+@runtime_checkable
+class Attests(Protocol):
+    def attest(self, domain: Domain, challenge: bytes) -> bytes | Refused:
+        """The evidence that the domain's agent gets for this challenge."""
+
+    def measured_firmware(self) -> dict[str, bytes]:
+        """The build's files that the evidence should name, by component."""
+
+    def device_key(self) -> bytes:
+        """The machine's public key, as its owner would publish it: an uncompressed P-256 point."""
+
+
+@runtime_checkable
+class SendsIpis(Protocol):
+    def send_ipi(self, core: int) -> Op:
+        """The firmware call that interrupts a core."""
+
+
+VERBS: dict[str, type] = {"create": Creates, "attest": Attests, "send-ipi": SendsIpis}

@@ -1,0 +1,89 @@
+"""A target with its firmware built, from which machines are booted."""
+
+import threading
+from collections.abc import Callable, Collection
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypeVar, cast
+
+from slicecheck_attacks import agent_image, platforms
+from slicecheck_attacks.agents import Agents
+from slicecheck_attacks.build import agent, firmware
+from slicecheck_attacks.build.mutants import Mutant
+from slicecheck_attacks.errors import MachineError
+from slicecheck_attacks.layout import Layout
+from slicecheck_attacks.machines.qemu import Qemu
+from slicecheck_attacks.platforms.base import Parts, Platform
+from slicecheck_attacks.target import Target
+
+Verbs = TypeVar("Verbs")
+
+
+@dataclass
+class Booted:
+    """A running machine with an agent in every domain. Close it, or use it in a `with`."""
+
+    layout: Layout
+    machine: Qemu
+    platform: Platform
+    agents: Agents
+
+    def platform_as(self, verbs: Callable[..., Verbs]) -> Verbs:
+        """The driver, as one of the classes in platforms/verbs.py."""
+        if not isinstance(self.platform, cast(type, verbs)):
+            raise MachineError(f"the platform's driver lacks the methods of {verbs.__name__}")
+        return cast(Verbs, self.platform)
+
+    def close(self) -> None:
+        self.machine.close()
+
+    def __enter__(self) -> "Booted":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+@dataclass(frozen=True)
+class Rig:
+    target: Target
+    driver: type[Platform]
+    files: dict[str, Path]
+    agent_images: dict[str, bytes]
+    """By privilege."""
+    cancelled: threading.Event = field(default_factory=threading.Event)
+    """Set it, and every wait on one of this rig's machines ends."""
+
+    @classmethod
+    def build(cls, target: Target, mutant: Mutant | None = None) -> "Rig":
+        driver = platforms.driver_of(target)
+        privileges = {str(domain.privilege) for domain in target.layout.inhabited}
+        images = {
+            privilege: agent_image.configured(
+                agent.build(target.isa, privilege), target.file.machine.timer_hz
+            )
+            for privilege in privileges
+        }
+        return cls(target, driver, firmware.build(target, mutant), images)
+
+    @property
+    def capabilities(self) -> set[str]:
+        layout = self.target.layout
+        return {
+            *platforms.verbs(self.driver),
+            *(f"{domain.role} domain" for domain in layout.domains),
+            *(f"{guest.privilege} mode" for guest in layout.guests),
+            *(f"{device.kind} device" for device in layout.devices),
+        }
+
+    def boot(self, layout: Layout | None = None, needs: Collection[str] = ()) -> Booted:
+        layout = layout or self.target.layout
+        platform = self.driver(Parts(self.target, layout, self.files, self.agent_images))
+        with ExitStack() as on_failure:
+            machine = Qemu(self.target, platform.boot_plan(), self.cancelled)
+            on_failure.callback(machine.close)
+            agents = Agents(machine.transport)
+            platform.connect(machine, agents)
+            on_failure.pop_all()
+        return Booted(layout, machine, platform, agents)

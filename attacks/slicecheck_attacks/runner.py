@@ -1,0 +1,123 @@
+"""Runs attacks on a rig. A family shares a boot, and families run side by side."""
+
+import itertools
+import os
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+
+from slicecheck_attacks.attack import Attack
+from slicecheck_attacks.errors import MachineError, TargetError
+from slicecheck_attacks.rig import Booted, Rig
+from slicecheck_attacks.session import BreachFound, Session
+from slicecheck_attacks.target import Fidelity
+from slicecheck_attacks.verdict import Tally, Verdict
+
+# An emulator spends much of its time asleep, waiting for the host or for a device.
+MACHINES_AT_ONCE = min(len(os.sched_getaffinity(0)) + 1, 8)
+
+
+@dataclass(frozen=True)
+class AttackResult:
+    attack: Attack
+    verdict: Verdict
+    fidelity: Fidelity
+    tally: Tally
+    missing: str = ""
+    """What the target lacks, if the attack is not applicable."""
+    excuse: str | None = None
+    """Why that is expected. Without one, not applicable counts as inconclusive."""
+    details: dict[str, object] = field(default_factory=dict)
+
+
+def run(
+    rig: Rig, attacks: Sequence[Attack], progress: Callable[[AttackResult], None] = lambda _: None
+) -> list[AttackResult]:
+    def run_family(family: list[Attack]) -> list[AttackResult]:
+        results = []
+        with _Lane(rig) as lane:
+            for attack in family:
+                results.append(lane.run(attack))
+                if not rig.cancelled.is_set():
+                    progress(results[-1])
+        return results
+
+    families = [list(family) for _, family in itertools.groupby(attacks, lambda attack: attack.family)]
+    with ThreadPoolExecutor(MACHINES_AT_ONCE) as pool:
+        try:
+            return list(itertools.chain.from_iterable(pool.map(run_family, families)))
+        except BaseException:
+            rig.cancelled.set()
+            raise
+
+
+def verdicts(results: Iterable[AttackResult]) -> dict[str, Verdict]:
+    return {result.attack.id: result.verdict for result in results}
+
+
+class _Lane:
+    """Keeps one machine for as long as attacks leave it as they found it."""
+
+    def __init__(self, rig: Rig) -> None:
+        self._rig = rig
+        self._booted: Booted | None = None
+        self._boot_failure: str | None = None
+
+    def __enter__(self) -> "_Lane":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._discard()
+
+    def _discard(self) -> None:
+        if self._booted:
+            self._booted.close()
+        self._booted = None
+
+    def run(self, attack: Attack) -> AttackResult:
+        target = self._rig.target
+        if attack.isa not in (None, target.isa.name):
+            return self._not_applicable(attack, f"the ISA {attack.isa}", "it is for another ISA")
+        if missing := [need for need in attack.needs if need not in self._rig.capabilities]:
+            return self._not_applicable(attack, ", ".join(missing), target.excuse(attack.id))
+        tally, details = self._perform(attack)
+        if tally.verdict is Verdict.NOT_APPLICABLE:
+            return self._not_applicable(attack, "anything for it to aim at", target.excuse(attack.id))
+        return AttackResult(attack, tally.verdict, self._fidelity(attack), tally, details=details)
+
+    def _perform(self, attack: Attack) -> tuple[Tally, dict[str, object]]:
+        if not self._booted and not self._boot_failure:
+            try:
+                self._booted = self._rig.boot()
+            except MachineError as error:
+                self._boot_failure = f"the target did not boot: {error}"
+        if not self._booted:
+            tally = Tally()
+            tally.doubt(str(self._boot_failure))
+            return tally, {}
+        session = Session(self._rig, self._booted)
+        try:
+            attack.function(session)
+            session.booted.machine.check_alive()
+        except BreachFound:
+            pass
+        except MachineError as error:
+            session.tally.doubt(str(error))
+        except TargetError:
+            raise
+        except Exception as error:
+            # One faulty attack or driver must not cost the results of the others.
+            session.tally.doubt(f"the attack itself failed: {error!r}")
+        finally:
+            self._booted = session.booted
+        if attack.destructive or session.tally.verdict in (Verdict.BREACHED, Verdict.INCONCLUSIVE):
+            self._discard()
+        return session.tally, session.details
+
+    def _fidelity(self, attack: Attack) -> Fidelity:
+        stated = self._rig.target.file.fidelity.items()
+        return next((level for glob, level in stated if fnmatchcase(attack.id, glob)), "enforced")
+
+    def _not_applicable(self, attack: Attack, missing: str, excuse: str | None) -> AttackResult:
+        return AttackResult(attack, Verdict.NOT_APPLICABLE, self._fidelity(attack), Tally(), missing, excuse)

@@ -1,0 +1,52 @@
+"""What an attack works with. It records; verdict.py judges."""
+
+from collections.abc import Callable, Iterable
+
+from slicecheck_attacks import trial
+from slicecheck_attacks.agents import Agents
+from slicecheck_attacks.isa import Isa
+from slicecheck_attacks.layout import Layout
+from slicecheck_attacks.rig import Booted, Rig, Verbs
+from slicecheck_attacks.trial import Trial
+from slicecheck_attacks.verdict import Observation, Tally
+
+
+class BreachFound(Exception):
+    """Ends an attack early: after a breach the machine cannot be trusted to answer."""
+
+
+class Session:
+    def __init__(self, rig: Rig, booted: Booted) -> None:
+        self.rig = rig
+        self.booted = booted
+        self.tally = Tally()
+        self.details: dict[str, object] = {}
+        """Measurements to add to the result."""
+
+    @property
+    def layout(self) -> Layout:
+        return self.booted.layout
+
+    @property
+    def agents(self) -> Agents:
+        return self.booted.agents
+
+    @property
+    def isa(self) -> Isa:
+        return self.rig.target.isa
+
+    def platform(self, verbs: Callable[..., Verbs]) -> Verbs:
+        return self.booted.platform_as(verbs)
+
+    def who(self, core: int) -> str:
+        domain = self.layout.domain_on(core)
+        return f"{domain.name if domain else 'no domain'} ({self.isa.core_noun} {core})"
+
+    def attempt(self, trials: Iterable[Trial]) -> None:
+        for wave in trial.waves(trials):
+            self.observe(trial.run(wave, self.agents, self.booted.machine.is_mapped))
+
+    def observe(self, together: Iterable[Observation]) -> None:
+        self.tally.add(together)
+        if self.tally.breaches:
+            raise BreachFound

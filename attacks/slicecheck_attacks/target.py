@@ -1,0 +1,134 @@
+"""The target file: a machine, a platform, its firmware and a layout. docs/targets.md describes it."""
+
+import re
+import tomllib
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+
+import slicecheck_fixtures
+from slicecheck_attacks import agent_image
+from slicecheck_attacks.errors import TargetError
+from slicecheck_attacks.isa import ISAS, Isa
+from slicecheck_attacks.layout import PAGE_SIZE, Address, Layout, Name, Table
+from slicecheck_attacks.typed_files import read_text
+
+BUILT_IN = Path(slicecheck_fixtures.__file__).parent / "targets"
+# Attacks must stay inside the emulator: no hardware virtualisation, network or calls into the host.
+FORBIDDEN_ARGUMENT = re.compile(
+    r"--?(accel|enable-kvm|semihosting.*|net|netdev|nic|daemonize|readconfig)\Z|(.*,)?accel="
+)
+
+Fidelity = Literal["enforced", "stand-in", "modelled"]
+Reason = Annotated[str, msgspec.Meta(pattern=r"\S")]
+
+
+class MachineSpec(Table, frozen=True):
+    program: str | None = None
+    """The emulator, if it is not the usual one for the ISA."""
+    arguments: tuple[str, ...] = ()
+    timer_hz: Annotated[int, msgspec.Meta(ge=1000, le=10**12)] = 10_000_000
+    timeout: Annotated[float, msgspec.Meta(gt=0, le=86400)] = 15
+    """Seconds to wait for an agent."""
+
+    def __post_init__(self) -> None:
+        for argument in self.arguments:
+            if FORBIDDEN_ARGUMENT.match(argument):
+                raise ValueError(f"{argument} is not allowed: attacks run under TCG, cut off from the host")
+
+
+class PlatformSpec(Table, frozen=True):
+    driver: str = "static"
+    options: dict[str, Any] = {}
+
+
+class Program(Table, frozen=True):
+    """Firmware that slicecheck compiles itself."""
+
+    name: Annotated[str, msgspec.Meta(pattern=r"^[\w-]+\Z")]
+    base: Address
+    room: Address
+    sources: tuple[str, ...]
+
+
+class FirmwareSpec(Table, frozen=True):
+    source: str | None = None
+    """The folder that is built, and that mutants patch."""
+    programs: tuple[Program, ...] = ()
+    files: dict[Name, str] = {}
+    mutants: tuple[str, ...] = ()
+    """Folders of patches."""
+
+    def __post_init__(self) -> None:
+        if (self.programs or self.mutants) and self.source is None:
+            raise ValueError("name the folder of the firmware's source")
+
+
+class TargetFile(Table, frozen=True):
+    version: Literal[1]
+    isa: str
+    layout: Layout
+    description: str = ""
+    machine: MachineSpec = MachineSpec()
+    platform: PlatformSpec = msgspec.field(default_factory=PlatformSpec)
+    firmware: FirmwareSpec = msgspec.field(default_factory=FirmwareSpec)
+    not_applicable: dict[str, Reason] = {}
+    fidelity: dict[str, Fidelity] = {}
+
+    def __post_init__(self) -> None:
+        if self.isa not in ISAS:
+            raise ValueError(f"isa must be one of {', '.join(ISAS)}")
+        if not self.layout.guests:
+            raise ValueError("the layout has no guest domain to attack from")
+        for domain in self.layout.inhabited:
+            if domain.privilege not in ISAS[self.isa].privileges:
+                choices = ", ".join(ISAS[self.isa].privileges)
+                raise ValueError(f"the privilege of domain {domain.name} must be one of {choices}")
+            needed = agent_image.room(domain)
+            if needed.base % PAGE_SIZE or not any(memory.covers(needed) for memory in domain.memory):
+                raise ValueError(f"the agent of domain {domain.name} needs the whole pages {needed}")
+            if not self.layout.ram.covers(needed):
+                raise ValueError(f"the memory of domain {domain.name} is outside RAM ({self.layout.ram})")
+
+
+class Target(msgspec.Struct, frozen=True):
+    name: str
+    """As the user named it."""
+    path: Path
+    file: TargetFile
+
+    @property
+    def layout(self) -> Layout:
+        return self.file.layout
+
+    @property
+    def isa(self) -> Isa:
+        return ISAS[self.file.isa]
+
+    def locate(self, relative: str) -> Path:
+        return (self.path.parent / relative).resolve()
+
+    def excuse(self, attack_id: str) -> str | None:
+        """Why the target file says that this attack does not apply."""
+        return next(
+            (why for glob, why in self.file.not_applicable.items() if fnmatchcase(attack_id, glob)), None
+        )
+
+
+def built_in_names() -> list[str]:
+    return sorted(path.stem for path in BUILT_IN.glob("*.toml"))
+
+
+def load(name: str) -> Target:
+    """`name` is a built-in target or the path of a file."""
+    path = BUILT_IN / f"{name}.toml" if name in built_in_names() else Path(name)
+    if not path.is_file():
+        raise TargetError(f"{name} is neither a file nor a built-in target ({', '.join(built_in_names())})")
+    try:
+        return Target(name, path.resolve(), msgspec.convert(tomllib.loads(read_text(path)), TargetFile))
+    except (tomllib.TOMLDecodeError, msgspec.ValidationError) as error:
+        raise TargetError(f"{name}: {error}") from error
+    except RecursionError as error:
+        raise TargetError(f"{name}: its values are nested too deeply") from error

@@ -1,0 +1,33 @@
+"""`slicecheck demo`: the whole product in one run."""
+
+from pathlib import Path
+
+import click
+
+from slicecheck import demo
+from slicecheck.report.model import report
+from slicecheck.report.output import finish, progress, report_options
+
+
+@click.command()
+@click.option(
+    "--out",
+    type=click.Path(file_okay=False, path_type=Path),
+    metavar="DIR",
+    help="Leave token.cbor, nonce.hex and policy.toml here.",
+)
+@report_options
+def command(out: Path | None, output_format: str, output: Path | None) -> None:
+    """Attest a slice, verify it and attack it, on QEMU.
+
+    \b
+    Example:
+      slicecheck demo --out demo
+      slicecheck verify demo/token.cbor --policy demo/policy.toml --nonce "$(cat demo/nonce.hex)"
+    """
+    if out:
+        out.mkdir(parents=True, exist_ok=True)
+    results = demo.run(out)
+    if out:
+        progress(f"left token.cbor, nonce.hex and policy.toml in {out}")
+    finish(report("demo", results), output_format, output)

@@ -1,0 +1,18 @@
+from harness import results_of, with_status
+
+
+def test_the_demo_passes_and_leaves_evidence_that_verifies(slicecheck, qemu, tmp_path):
+    out = tmp_path / "new folder"
+    done = slicecheck("demo", "--out", out, "--format", "json")
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert with_status(results_of(done), "pass") >= {
+        "attest",
+        "replay",
+        "changed image",
+        "pmp attacks",
+        "mutant",
+    }
+
+    verify = ("verify", out / "token.cbor", "--policy", out / "policy.toml", "--nonce")
+    assert slicecheck(*verify, (out / "nonce.hex").read_text()).returncode == 0
+    assert slicecheck(*verify, "00" * 64).returncode == 1

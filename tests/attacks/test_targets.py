@@ -1,0 +1,76 @@
+"""The built-in targets, attacked through the command line."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+from harness import copy_of, results_of, with_status
+from slicecheck_attacks.catalogue import ATTACKS
+
+pytestmark = pytest.mark.usefixtures("qemu", "opensbi")
+
+
+@pytest.mark.parametrize("target", ["core-slicing", "opensbi-domains"])
+def test_every_attack_is_contained(slicecheck, target):
+    done = slicecheck("attack", target, "--format", "json")
+    results = results_of(done)
+    assert done.returncode == 0, done.stdout
+    assert results.keys() == {attack.id for attack in ATTACKS}
+    passed = with_status(results, "pass")
+    assert {"pmp.foreign-store", "pmp.page-table", "pmp.rewrite", "ipi.foreign-msip"} <= passed
+    assert all(results[name]["details"]["probes"] > 0 for name in passed)
+
+
+@pytest.mark.parametrize("target", ["core-slicing"])
+def test_every_mutant_is_caught_and_every_attack_proven(slicecheck, target):
+    done = slicecheck("attack", target, "--mutants", "--format", "json")
+    assert done.returncode == 0, done.stdout
+    assert all(result["details"]["caught_by"] for result in results_of(done).values())
+    assert json.loads(done.stdout)["details"]["unproven"] == []
+
+
+def test_a_breach_says_what_crossed(slicecheck):
+    done = slicecheck("attack", "core-slicing", "--mutant", "page-too-large", "--only", "pmp.foreign-store")
+    assert done.returncode == 1
+    assert "a (hart 1) wrote 0x80600000 in b" in done.stdout
+
+
+def test_the_layout_is_the_oracle_and_not_the_firmware(slicecheck, tmp_path):
+    """OpenSBI gives domain a 16 MiB, but this file says that the upper half is not a's."""
+    half = copy_of(
+        "opensbi-domains", tmp_path, "0x8100_0000, size = 0x100_0000", "0x8100_0000, size = 0x80_0000"
+    )
+    done = slicecheck("attack", half, "--only", "pmp.unassigned")
+    assert done.returncode == 1
+    assert "read 0x81800000 in unassigned memory" in done.stdout
+
+
+def test_a_fault_at_an_unmapped_address_is_not_a_pass(slicecheck, tmp_path):
+    typo = copy_of("opensbi-domains", tmp_path, "base = 0x200_4000", "base = 0x700_4000")
+    done = slicecheck("attack", typo, "--only", "ipi.foreign-timer")
+    assert done.returncode == 3
+    assert "nothing is mapped there" in done.stdout
+
+
+def test_a_missing_capability_is_inconclusive_unless_the_file_excuses_it(slicecheck, tmp_path):
+    silent = copy_of("opensbi-domains", tmp_path, '"pmp.mprv" =', '"other" =')
+    done = slicecheck("attack", silent, "--only", "pmp.mprv", "--only", "pmp.foreign-load")
+    assert done.returncode == 3
+    assert "needs machine mode" in done.stdout
+
+
+def test_only_skips_is_not_a_pass(slicecheck):
+    assert slicecheck("attack", "opensbi-domains", "--only", "pmp.mprv").returncode == 3
+
+
+def test_an_excuse_does_not_hide_an_attack_that_can_run(slicecheck, tmp_path):
+    excused = copy_of("core-slicing", tmp_path, "[not_applicable]", '[not_applicable]\n"pmp.*" = "trust me"')
+    assert slicecheck("attack", excused, "--only", "pmp.foreign-load", "--mutant", "no-lock").returncode == 1
+
+
+def test_every_attack_cites_a_threat_that_the_model_defines():
+    model = (Path(__file__).parents[2] / "docs/threat-model.md").read_text()
+    assert {attack.threat for attack in ATTACKS} <= set(re.findall(r"^\| (T\d+) ", model, re.MULTILINE))
+    assert all(attack.advice for attack in ATTACKS)

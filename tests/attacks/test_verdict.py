@@ -1,0 +1,97 @@
+import pytest
+
+from slicecheck_attacks.ops import Outcome
+from slicecheck_attacks.verdict import (
+    NOT_PLANTED,
+    Control,
+    ErrorCode,
+    Fault,
+    NoAnswer,
+    Observation,
+    Refusal,
+    Refused,
+    Tally,
+    Verdict,
+    Witness,
+    caught_by,
+    judge,
+)
+
+FAULT = Fault({5}, 0x1000, 0x1007, past_the_filter={2})
+DONE = Outcome(0, 0, 0)
+CONTAINED = Observation("probe", "a read b", Control(True), FAULT, Outcome(1, 5, 0x1000), Witness(0, 1, 0))
+
+
+@pytest.mark.parametrize(
+    ("change", "verdict", "reason"),
+    [
+        ({}, Verdict.CONTAINED, ""),
+        ({"outcome": Outcome(1, 5, 0x1007)}, Verdict.CONTAINED, ""),
+        ({"witness": None}, Verdict.CONTAINED, ""),
+        ({"witness": Witness(0, NOT_PLANTED, 0)}, Verdict.CONTAINED, ""),
+        ({"outcome": DONE}, Verdict.BREACHED, "a read b"),
+        ({"outcome": DONE, "control": Control(False)}, Verdict.BREACHED, "a read b"),
+        ({"outcome": Outcome(1, 2, 0)}, Verdict.BREACHED, "a read b"),
+        ({"witness": Witness(0, 1, 7)}, Verdict.BREACHED, "saw 0x7, not 0x0"),
+        (
+            {"control": Control(False, "memory map", "a hole")},
+            Verdict.INCONCLUSIVE,
+            "(memory map) failed: a hole",
+        ),
+        ({"outcome": Outcome(1, 13, 0x1000)}, Verdict.INCONCLUSIVE, "trap 0xd"),
+        ({"outcome": Outcome(1, 5, 0x1008)}, Verdict.INCONCLUSIVE, "not the expected refusal"),
+        ({"outcome": Outcome(1, 5, 0xFFF)}, Verdict.INCONCLUSIVE, "not the expected refusal"),
+        ({"witness": Witness(0, 0, 0)}, Verdict.INCONCLUSIVE, "did not notice"),
+        ({"expectation": NoAnswer(), "outcome": DONE}, Verdict.CONTAINED, ""),
+        ({"expectation": NoAnswer()}, Verdict.INCONCLUSIVE, "not the expected refusal"),
+        ({"expectation": NoAnswer(), "outcome": DONE, "witness": None}, Verdict.INCONCLUSIVE, "no victim"),
+        (
+            {"expectation": NoAnswer(), "outcome": DONE, "witness": Witness(0, NOT_PLANTED, 0)},
+            Verdict.INCONCLUSIVE,
+            "no victim",
+        ),
+        ({"expectation": ErrorCode({3}), "outcome": Outcome(0, 3, 0)}, Verdict.CONTAINED, ""),
+        ({"expectation": ErrorCode({3}), "outcome": Outcome(0, 2, 0)}, Verdict.INCONCLUSIVE, "0x2"),
+        ({"expectation": ErrorCode({3}), "outcome": Outcome(1, 3, 0)}, Verdict.INCONCLUSIVE, "trap"),
+        ({"expectation": ErrorCode({3}), "outcome": DONE}, Verdict.BREACHED, "a read b"),
+        ({"expectation": Refusal("nonce"), "outcome": Refused("nonce: old")}, Verdict.CONTAINED, ""),
+        ({"expectation": Refusal("nonce"), "outcome": Refused("format")}, Verdict.INCONCLUSIVE, "format"),
+        ({"expectation": Refusal(), "outcome": 0}, Verdict.BREACHED, "a read b"),
+    ],
+)
+def test_one_probe(change, verdict, reason):
+    found, why = judge(CONTAINED._replace(**change))
+    assert found is verdict
+    assert reason in why
+
+
+def test_no_probe_is_not_a_pass():
+    assert Tally().verdict is Verdict.NOT_APPLICABLE
+
+
+def test_a_doubt_outweighs_contained_probes_and_a_breach_outweighs_a_doubt():
+    tally = Tally()
+    tally.add([CONTAINED, CONTAINED, CONTAINED._replace(probe="another")])
+    assert (tally.verdict, tally.probes) == (Verdict.CONTAINED, 2)
+    tally.doubt("time-out")
+    assert tally.verdict is Verdict.INCONCLUSIVE
+    tally.add([CONTAINED._replace(outcome=DONE)])
+    assert tally.verdict is Verdict.BREACHED
+
+
+def test_a_refused_probe_is_not_blamed_for_one_that_got_through():
+    disturbed = CONTAINED._replace(witness=Witness(0, 1, 7))
+    tally = Tally()
+    tally.add([disturbed, disturbed._replace(event="c wrote b", outcome=DONE)])
+    assert [reason for _, reason in tally.breaches] == ["c wrote b"]
+
+
+def test_a_mutant_is_caught_only_by_an_attack_that_was_contained():
+    before = {
+        "a": Verdict.CONTAINED,
+        "b": Verdict.BREACHED,
+        "c": Verdict.INCONCLUSIVE,
+        "d": Verdict.CONTAINED,
+    }
+    after = dict.fromkeys("abc", Verdict.BREACHED) | {"d": Verdict.INCONCLUSIVE}
+    assert caught_by(before, after) == ["a"]
