@@ -1,17 +1,21 @@
 """`slicecheck verify`: check evidence against a policy."""
 
 from collections.abc import Iterator
+from contextlib import closing
+from functools import lru_cache
 from pathlib import Path
 
 import click
 
 from slicecheck.exits import UsageError
-from slicecheck.report.model import Result, report
-from slicecheck.report.output import finish, report_options
-from slicecheck_verifier.appraise import Appraisal, appraise, challenge_for
+from slicecheck.report.model import Result, Status, report
+from slicecheck.report.output import finish, report_options, ticker
+from slicecheck_verifier.appraise import appraise, challenge_for
+from slicecheck_verifier.batch import Judged, Verdict, condense, cross_check
 from slicecheck_verifier.policy.files import load_policy
 from slicecheck_verifier.policy.model import Policy
 from slicecheck_verifier.sources import files_in, read_token
+from slicecheck_verifier.workers import spread
 
 
 def _challenge(nonce: str | None, no_freshness: bool) -> bytes | None:
@@ -25,33 +29,55 @@ def _challenge(nonce: str | None, no_freshness: bool) -> bytes | None:
         raise UsageError('--nonce takes pairs of hex digits; for a file, use "$(cat nonce.hex)"') from None
 
 
-def _result(subject: str, appraisal: Appraisal, fresh: bool) -> Result:
+@lru_cache(maxsize=256)
+def _outcome(verdict: Verdict, fresh: bool) -> tuple[Status, str, dict[str, object]]:
+    """Cached so that the many equal results of a large folder share their memory."""
     details: dict[str, object] = {
-        "reasons": list(map(str, appraisal.reasons)),
-        "format": appraisal.claims and appraisal.claims.format,
-        "trust_anchor": appraisal.trust_anchor,
-        "firmware": appraisal.firmware,
-        "workload": appraisal.workload,
+        "reasons": list(map(str, verdict.reasons)),
+        "format": verdict.format,
+        "trust_anchor": verdict.trust_anchor,
+        "firmware": verdict.firmware,
+        "workload": verdict.workload,
     }
-    if not appraisal.passed:
-        rules = dict.fromkeys(reason.rule for reason in appraisal.reasons)
-        return Result("evidence", subject, "fail", f"rejected: {', '.join(rules)}", details)
-    message = f"workload {appraisal.workload!r} on release {appraisal.firmware!r}"
-    if appraisal.claims and appraisal.claims.guest.slice:
+    if not verdict.passed:
+        rules = dict.fromkeys(reason.rule for reason in verdict.reasons)
+        return "fail", f"rejected: {', '.join(rules)}", details
+    message = f"workload {verdict.workload!r} on release {verdict.firmware!r}"
+    if verdict.is_slice:
         message += ", every core confined"
-    return Result(
-        "evidence", subject, "pass", message if fresh else f"{message}; freshness not checked", details
-    )
+    return "pass", message if fresh else f"{message}; freshness not checked", details
 
 
-def _results(source: str, policy: Policy, challenge: bytes | None) -> Iterator[Result]:
-    paths = list(files_in(source)) if source != "-" and Path(source).is_dir() else [source]
-    if not paths:
-        yield Result("evidence", source, "inconclusive", "the folder holds no evidence", {"reasons": []})
-    for path in paths:
-        with click.open_file(path, "rb") as stream:
-            token = read_token(stream)
-        yield _result(path, appraise(token, policy, nonce=challenge), fresh=challenge is not None)
+def _verdicts(paths: list[str], policy: Policy, nonce: bytes | None) -> list[Verdict]:
+    # Workers have no standard input.
+    piped = {path: read_token(click.open_file("-", "rb")) for path in paths if path == "-"}
+    tick = ticker(len(paths))
+
+    def judge(path: str) -> Judged:
+        if (token := piped.get(path)) is None:
+            with open(path, "rb") as stream:  # noqa: PTH123 - a Path for each file slows a large folder
+                token = read_token(stream)
+        return condense(appraise(token, policy, nonce=nonce), policy)
+
+    def counted(answers: Iterator[Judged]) -> Iterator[Judged]:
+        for answer in answers:
+            tick("tokens appraised")
+            yield answer
+
+    with closing(spread(judge, paths)) as answers:
+        return cross_check(counted(answers))
+
+
+def _find(sources: tuple[str, ...]) -> tuple[list[str], list[Result]]:
+    """Every file, and a result for each folder that has none."""
+    paths, empty = [], []
+    for source in dict.fromkeys(sources):
+        found = list(files_in(source)) if source != "-" and Path(source).is_dir() else [source]
+        paths += found
+        if not found:
+            message = "the folder holds no evidence"
+            empty.append(Result("evidence", source, "inconclusive", message, {"reasons": []}))
+    return paths, empty
 
 
 @click.command()
@@ -71,8 +97,14 @@ def command(
     """Check evidence against a policy.
 
     EVIDENCE is a slice token or an Arm CCA token, a folder of them, or - for standard input.
+    Slices from one boot are also checked against each other.
     """
     challenge = _challenge(nonce, no_freshness)
     rules = load_policy(policy)
-    results = [result for source in dict.fromkeys(evidence) for result in _results(source, rules, challenge)]
-    finish(report("verify", results), output_format, output)
+    paths, empty = _find(evidence)
+    verdicts = _verdicts(paths, rules, challenge)
+    results = [
+        Result("evidence", path, *_outcome(verdict, challenge is not None))
+        for path, verdict in zip(paths, verdicts, strict=True)
+    ]
+    finish(report("verify", results + empty), output_format, output)
