@@ -6,6 +6,7 @@ from slicecheck_verifier.chain import authenticate
 from slicecheck_verifier.claims import CHALLENGE_SIZE, Claims
 from slicecheck_verifier.errors import MalformedError, VerifierError
 from slicecheck_verifier.formats import read_evidence
+from slicecheck_verifier.formats.platform_cache import PlatformCache
 from slicecheck_verifier.isolation.confinement import check_isolation
 from slicecheck_verifier.policy.model import Policy
 from slicecheck_verifier.reason import Reason, mismatch
@@ -14,6 +15,7 @@ from slicecheck_verifier.rules.platform import check_platform, check_release, ch
 from slicecheck_verifier.rules.workload import check_workload
 
 MIN_NONCE_SIZE = 8
+_SHARED_CACHE = PlatformCache()
 
 
 class Appraisal(Struct, frozen=True):
@@ -38,20 +40,22 @@ def challenge_for(nonce: bytes) -> bytes:
     return nonce.ljust(CHALLENGE_SIZE, b"\0")
 
 
-def appraise(token: bytes, policy: Policy, *, nonce: bytes | None) -> Appraisal:
+def appraise(
+    token: bytes, policy: Policy, *, nonce: bytes | None, cache: PlatformCache | None = _SHARED_CACHE
+) -> Appraisal:
     """Judge one token. Bad evidence of any kind is a result with reasons, never an exception.
 
     `nonce` is the 8 to 64 bytes that the guest was asked to attest to. None skips that check, and so
-    accepts a replay.
+    accepts a replay. `cache` changes the time taken and never the result; None does without one.
     """
     challenge = None if nonce is None else challenge_for(nonce)
     try:
-        evidence = read_evidence(token)
+        evidence = read_evidence(token, cache)
     except MalformedError as error:
         return Appraisal((Reason("format", str(error)),))
 
     claims = evidence.claims
-    anchor = authenticate(evidence, policy.anchors_for(claims.platform.instance_id))
+    anchor = authenticate(evidence, policy.anchors_for(claims.platform.instance_id), cache)
     if isinstance(anchor, list):
         return Appraisal(tuple(anchor))
 

@@ -3,12 +3,15 @@
 from collections.abc import Iterator, Sequence
 
 from slicecheck_verifier.formats.evidence import Evidence, Signed
+from slicecheck_verifier.formats.platform_cache import PlatformCache
 from slicecheck_verifier.keys import PublicKey
 from slicecheck_verifier.policy.model import TrustAnchor
 from slicecheck_verifier.reason import Reason, mismatch
 
 
-def authenticate(evidence: Evidence, anchors: Sequence[TrustAnchor]) -> TrustAnchor | list[Reason]:
+def authenticate(
+    evidence: Evidence, anchors: Sequence[TrustAnchor], cache: PlatformCache | None = None
+) -> TrustAnchor | list[Reason]:
     """The anchor that vouches for all of the evidence, or why none does."""
     instance = evidence.claims.platform.instance_id
     candidates = [
@@ -19,10 +22,18 @@ def authenticate(evidence: Evidence, anchors: Sequence[TrustAnchor]) -> TrustAnc
     ]
     if not candidates:
         return [mismatch("trust-anchor", "a machine whose key is trusted", f"instance id {instance.hex()}")]
-    anchor = next((anchor for anchor in candidates if _holds(anchor.key, evidence.root)), None)
+    part = evidence.platform_part
+    signer = cache.signer(part) if cache and part else None
+    anchor = next((anchor for anchor in candidates if anchor.key == signer), None) if signer else None
+    known = anchor is not None
+    anchor = anchor or next((anchor for anchor in candidates if _holds(anchor.key, evidence.root)), None)
     if anchor is None:
         return [_bad_signature(evidence.root, "a trust anchor")]
-    return list(_broken_links(evidence)) or anchor
+    if broken := list(_broken_links(evidence)):
+        return broken
+    if cache is not None and part and not known:
+        cache.add(part, anchor.key)
+    return anchor
 
 
 def _holds(key: PublicKey, signed: Signed) -> bool:

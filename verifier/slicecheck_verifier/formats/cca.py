@@ -6,8 +6,10 @@ from slicecheck_verifier import claims
 from slicecheck_verifier.errors import MalformedError
 from slicecheck_verifier.formats import cbor, cose
 from slicecheck_verifier.formats.cbor import Fields
-from slicecheck_verifier.formats.evidence import Binding, Evidence, Signed
+from slicecheck_verifier.formats.evidence import Binding, Evidence, PlatformPart
+from slicecheck_verifier.formats.platform_cache import PlatformCache
 
+FORMAT = "cca"
 PLATFORM_PART, REALM_PART = 44234, 44241
 CONTENT_FORMAT_EAT = 263
 CHALLENGE, INSTANCE_ID, PROFILE = 10, 256, 265
@@ -40,9 +42,10 @@ HASHES = {"sha-256": hashlib.sha256, "sha-384": hashlib.sha384, "sha-512": hashl
 DIGEST_SIZES = (32, 48, 64)
 
 
-def read(parts: Fields, tag: int) -> Evidence:
+def read(parts: Fields, tag: int, cache: PlatformCache | None = None) -> Evidence:
     parts.only(PLATFORM_PART, REALM_PART)
-    root, platform, key_digest = _platform(_unwrap(parts, PLATFORM_PART, tag))
+    encoded = _unwrap(parts, PLATFORM_PART, tag)
+    platform = (cache and cache.part(FORMAT, encoded)) or _platform(encoded)
     signed, fields = cose.read_sign1(_unwrap(parts, REALM_PART, tag), "realm part")
     profile = fields.optional(PROFILE, str)
     if profile not in REALM_PROFILES:
@@ -61,8 +64,9 @@ def read(parts: Fields, tag: int) -> Evidence:
         hash_name=fields.get(REALM_HASH, str),
         personalisation=fields.sized(PERSONALISATION, 64),
     )
-    binding = Binding("realm key", key_digest, HASHES[binding_hash](encoded_key).digest())
-    return Evidence(claims.Claims("cca", key, platform, guest), root, ((key, signed),), (binding,))
+    binding = Binding("realm key", platform.vouches_for, HASHES[binding_hash](encoded_key).digest())
+    found = claims.Claims(FORMAT, key, platform.claims, guest)
+    return Evidence(found, platform.signed, ((key, signed),), (binding,), platform_part=platform)
 
 
 def _unwrap(parts: Fields, key: int, tag: int) -> bytes:
@@ -76,7 +80,7 @@ def _unwrap(parts: Fields, key: int, tag: int) -> bytes:
     return cbor.typed(value, bytes, where)
 
 
-def _platform(data: bytes) -> tuple[Signed, claims.Platform, bytes]:
+def _platform(data: bytes) -> PlatformPart:
     signed, fields = cose.read_sign1(data, "platform part")
     profile = fields.get(PROFILE, str)
     if profile not in BINDING_CLAIM_BY_PROFILE:
@@ -90,7 +94,9 @@ def _platform(data: bytes) -> tuple[Signed, claims.Platform, bytes]:
         implementation_id=fields.sized(IMPLEMENTATION_ID, 32),
         configuration=fields.get(CONFIGURATION, bytes),
     )
-    return signed, platform, _digest(*fields.at(BINDING_CLAIM_BY_PROFILE[profile]))
+    return PlatformPart(
+        FORMAT, data, signed, platform, _digest(*fields.at(BINDING_CLAIM_BY_PROFILE[profile]))
+    )
 
 
 def _digest(value: object, where: str) -> bytes:

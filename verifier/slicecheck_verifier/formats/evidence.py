@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from slicecheck_verifier.claims import Claims
+from slicecheck_verifier.claims import Claims, Platform
 from slicecheck_verifier.keys import Curve, PublicKey
 
 
@@ -22,6 +22,17 @@ class Binding(Struct, frozen=True):
     computed: bytes
 
 
+class PlatformPart(Struct, frozen=True):
+    """What a format's reader made of the bytes that a device key signs."""
+
+    format: str
+    encoded: bytes
+    signed: Signed
+    claims: Platform
+    vouches_for: bytes
+    """The attestation key, or its digest."""
+
+
 class Evidence(Struct, frozen=True):
     """Well-formed, and not yet shown to be authentic."""
 
@@ -33,3 +44,5 @@ class Evidence(Struct, frozen=True):
     bindings: tuple[Binding, ...]
     names_its_key: bool = False
     """The instance id is derived from the device key, so no other key can have signed."""
+    platform_part: PlatformPart | None = None
+    """Where `root` came from, in a format whose root is the same in many tokens."""

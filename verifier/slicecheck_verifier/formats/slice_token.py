@@ -7,9 +7,11 @@ from slicecheck_verifier import claims
 from slicecheck_verifier.errors import MalformedError
 from slicecheck_verifier.formats import cbor, cose
 from slicecheck_verifier.formats.cbor import Fields
-from slicecheck_verifier.formats.evidence import Binding, Evidence, Signed
-from slicecheck_verifier.keys import P256, PublicKey
+from slicecheck_verifier.formats.evidence import Binding, Evidence, PlatformPart, Signed
+from slicecheck_verifier.formats.platform_cache import PlatformCache
+from slicecheck_verifier.keys import P256
 
+FORMAT = "slice"
 PLATFORM_PROFILE, SLICE_PROFILE = "urn:slicecheck:platform:1", "urn:slicecheck:slice:1"
 PLATFORM_PART, SLICE_PART, TREE_PART = -70000, -70001, -70002
 CHALLENGE, INSTANCE_ID, DEBUG, PROFILE, BOOT_ID = 10, 256, 263, 265, 268
@@ -29,10 +31,11 @@ DIGEST_SIZE, MAX_NAME, MAX_PMP_ENTRIES, GPI_LIMIT = 32, 31, 64, 16
 CORE_LIMIT = 1 << 32  # A device tree names a core in one cell.
 
 
-def read(parts: Fields) -> Evidence:
+def read(parts: Fields, cache: PlatformCache | None = None) -> Evidence:
     parts.only(PLATFORM_PART, SLICE_PART, TREE_PART)
     platform_part = parts.get(PLATFORM_PART, bytes)
-    root, platform, key = _platform(platform_part)
+    platform = (cache and cache.part(FORMAT, platform_part)) or _platform(platform_part)
+    key = cose.read_point(platform.vouches_for, "attestation key")
     signed, fields = _part(parts.get(SLICE_PART, bytes), "slice part", SLICE_PROFILE)
     fields.only(PROFILE, CHALLENGE, *range(PLATFORM_DIGEST, FILTERS - 1, -1))
     bindings = [
@@ -55,8 +58,10 @@ def read(parts: Fields) -> Evidence:
             device_tree=tree,
         ),
     )
-    found = claims.Claims("slice", key, platform, guest)
-    return Evidence(found, root, ((key, signed),), tuple(bindings), names_its_key=True)
+    found = claims.Claims(FORMAT, key, platform.claims, guest)
+    return Evidence(
+        found, platform.signed, ((key, signed),), tuple(bindings), names_its_key=True, platform_part=platform
+    )
 
 
 def _part(data: bytes, name: str, profile: str) -> tuple[Signed, Fields]:
@@ -68,7 +73,7 @@ def _part(data: bytes, name: str, profile: str) -> tuple[Signed, Fields]:
     return signed, fields
 
 
-def _platform(data: bytes) -> tuple[Signed, claims.Platform, PublicKey]:
+def _platform(data: bytes) -> PlatformPart:
     signed, fields = _part(data, "platform part", PLATFORM_PROFILE)
     fields.only(PROFILE, INSTANCE_ID, DEBUG, BOOT_ID, *range(FIRMWARE, ATTESTATION_KEY - 1, -1))
     platform = claims.Platform(
@@ -83,8 +88,7 @@ def _platform(data: bytes) -> tuple[Signed, claims.Platform, PublicKey]:
             fields.each(POOL, _range, 1),
         ),
     )
-    key = cose.read_point(fields.sized(ATTESTATION_KEY, 1 + 2 * P256.size), "attestation key")
-    return signed, platform, key
+    return PlatformPart(FORMAT, data, signed, platform, fields.sized(ATTESTATION_KEY, 1 + 2 * P256.size))
 
 
 def _device_tree(fields: Fields, blob: bytes | None) -> claims.DeviceTree | None:
