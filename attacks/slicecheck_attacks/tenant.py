@@ -1,16 +1,59 @@
-"""The policy that a domain's tenant would write: from the build and the layout, never from a token."""
+"""A domain's tenant, who has a policy and a nonce and judges tokens with the real verifier."""
 
-from slicecheck_attacks.layout import Domain, Layout
-from slicecheck_attacks.platforms.verbs import Attests, SliceRequest
+import secrets
+
+from slicecheck_attacks.errors import MachineError
+from slicecheck_attacks.layout import Domain
+from slicecheck_attacks.platforms.verbs import Attests, Creates, command_line
+from slicecheck_attacks.rig import Booted
+from slicecheck_attacks.verdict import Control, Refused
+from slicecheck_verifier.appraise import Appraisal, appraise
+from slicecheck_verifier.claims import CHALLENGE_SIZE, Claims
 from slicecheck_verifier.measure import GuestImage, policy_for_build
 from slicecheck_verifier.policy.model import DeviceWindow, Policy
 
 
-def command_line(domain: Domain) -> str:
-    return f"tenant={domain.name}"
+class Tenant:
+    def __init__(self, booted: Booted, domain: Domain) -> None:
+        self._booted, self.domain = booted, domain
+        self.policy = _policy(booted, domain)
+        self.renew_nonce()
+
+    def renew_nonce(self) -> None:
+        self.nonce = secrets.token_bytes(CHALLENGE_SIZE)
+
+    def token(self, source: Domain | None = None) -> bytes:
+        """The token that a guest, by default the tenant's own, gets for the tenant's nonce."""
+        source = source or self.domain
+        token = self._booted.platform_as(Attests).attest(source, self.nonce)
+        if isinstance(token, Refused):
+            raise MachineError(f"slice {source.name} got no token: {token.reason}")
+        return token
+
+    def appraise(self, token: bytes) -> Appraisal:
+        return appraise(token, self.policy, nonce=self.nonce)
+
+    def answer(self, token: bytes) -> Refused | None:
+        appraisal = self.appraise(token)
+        return None if appraisal.passed else Refused("; ".join(map(str, appraisal.reasons)))
+
+    def control(self, token: bytes | None = None) -> Control:
+        """Whether an honest token passes."""
+        refused = self.answer(token or self.token())
+        return Control(refused is None, detail=f"an honest token was rejected: {refused and refused.reason}")
+
+    def claims(self) -> Claims:
+        appraisal = self.appraise(self.token())
+        if appraisal.claims is None:
+            raise MachineError(f"the token of {self.domain.name} is not authentic: {appraisal.reasons[0]}")
+        return appraisal.claims
 
 
-def policy_for(platform: Attests, layout: Layout, domain: Domain, request: SliceRequest) -> Policy:
+def _policy(booted: Booted, domain: Domain) -> Policy:
+    """From the build's files and the layout, never from a token. It approves whatever firmware was built."""
+    layout, platform = booted.layout, booted.platform_as(Attests)
+    request = booted.platform_as(Creates).request_for(domain)
+
     def window(name: str) -> DeviceWindow:
         device, read_only = layout.hardware[name], name in domain.read_only
         per_core = device.per != "machine"

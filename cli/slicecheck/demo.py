@@ -1,31 +1,28 @@
 """The whole product in one run, on the reference firmware."""
 
-import secrets
 from collections.abc import Iterator
 from pathlib import Path
 
 from slicecheck.report.attacks import attack_result, mutant_result
 from slicecheck.report.model import Result, Status, overall
 from slicecheck.report.output import progress
-from slicecheck_attacks import catalogue, mutation, runner, tenant
+from slicecheck_attacks import catalogue, mutation, runner
 from slicecheck_attacks import target as targets
 from slicecheck_attacks.build import mutants
 from slicecheck_attacks.catalogue.spare import launch, spare_domain, with_changed_image
-from slicecheck_attacks.errors import MachineError
-from slicecheck_attacks.layout import Domain
 from slicecheck_attacks.machines import qemu
-from slicecheck_attacks.platforms.verbs import Attests, Creates
+from slicecheck_attacks.platforms.verbs import Creates
 from slicecheck_attacks.rig import Booted, Rig
-from slicecheck_attacks.verdict import Refused
-from slicecheck_verifier.appraise import Appraisal, appraise
+from slicecheck_attacks.tenant import Tenant
+from slicecheck_verifier.appraise import Appraisal
 from slicecheck_verifier.policy.files import policy_text
 
 TARGET, MUTANT, MUTANT_ATTACK = "core-slicing", "page-too-large", "pmp.foreign-store"
-NONCE_SIZE = 64
 FAMILIES = {
     "pmp": "reach other domains' memory",
     "ipi": "interrupt other domains' cores",
     "manager": "abuse the slice manager's calls",
+    "attest": "get a false token accepted",
 }
 
 
@@ -43,13 +40,6 @@ def run(out: Path | None) -> list[Result]:
     return [*results, _catch_mutant(target)]
 
 
-def _token(booted: Booted, domain: Domain, nonce: bytes) -> bytes:
-    token = booted.platform_as(Attests).attest(domain, nonce)
-    if isinstance(token, Refused):
-        raise MachineError(f"slice {domain.name} got no token: {token.reason}")
-    return token
-
-
 def _rejection(name: str, what: str, appraisal: Appraisal, rule: str) -> Result:
     rules = sorted({reason.rule for reason in appraisal.reasons})
     details: dict[str, object] = {"rules": rules}
@@ -60,16 +50,15 @@ def _rejection(name: str, what: str, appraisal: Appraisal, rule: str) -> Result:
 
 
 def _attest(booted: Booted, out: Path | None) -> Iterator[Result]:
-    guest, creates = booted.layout.guests[0], booted.platform_as(Creates)
-    policy = tenant.policy_for(booted.platform_as(Attests), booted.layout, guest, creates.request_for(guest))
-    nonce = secrets.token_bytes(NONCE_SIZE)
-    token = _token(booted, guest, nonce)
+    guest = booted.layout.guests[0]
+    tenant = Tenant(booted, guest)
+    token = tenant.token()
     if out:
         (out / "token.cbor").write_bytes(token)
-        (out / "nonce.hex").write_text(nonce.hex() + "\n")
-        (out / "policy.toml").write_text(policy_text(policy), encoding="utf-8")
+        (out / "nonce.hex").write_text(tenant.nonce.hex() + "\n")
+        (out / "policy.toml").write_text(policy_text(tenant.policy), encoding="utf-8")
 
-    appraisal = appraise(token, policy, nonce=nonce)
+    appraisal = tenant.appraise(token)
     if appraisal.passed:
         message = f"slice {guest.name} signed a fresh nonce: it runs our build, and its cores are confined"
         yield Result("attest", TARGET, "pass", message)
@@ -77,16 +66,13 @@ def _attest(booted: Booted, out: Path | None) -> Iterator[Result]:
         reasons = list(map(str, appraisal.reasons))
         yield Result("attest", TARGET, "fail", "a genuine token was rejected", {"reasons": reasons})
 
-    nonce = secrets.token_bytes(NONCE_SIZE)
-    yield _rejection(
-        "replay", "the same token for a new nonce", appraise(token, policy, nonce=nonce), "nonce"
-    )
+    tenant.renew_nonce()
+    yield _rejection("replay", "the same token for a new nonce", tenant.appraise(token), "nonce")
 
     impostor = spare_domain(booted.layout, "impostor")
-    honest = creates.request_for(impostor)
-    policy = tenant.policy_for(booted.platform_as(Attests), booted.layout, impostor, honest)
-    launch(booted, impostor, with_changed_image(honest))
-    appraisal = appraise(_token(booted, impostor, nonce), policy, nonce=nonce)
+    launch(booted, impostor, with_changed_image(booted.platform_as(Creates).request_for(impostor)))
+    tenant = Tenant(booted, impostor)
+    appraisal = tenant.appraise(tenant.token())
     yield _rejection("changed image", "a slice with one byte of its image changed", appraisal, "image")
 
 

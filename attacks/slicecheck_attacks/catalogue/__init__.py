@@ -5,7 +5,7 @@ from fnmatch import fnmatchcase
 from types import ModuleType
 
 from slicecheck_attacks.attack import Attack
-from slicecheck_attacks.catalogue import ipi, manager, pmp
+from slicecheck_attacks.catalogue import attest, ipi, manager, pmp
 from slicecheck_attacks.errors import TargetError
 
 
@@ -13,7 +13,7 @@ def attacks_in(module: ModuleType) -> list[Attack]:
     return [value for value in vars(module).values() if isinstance(value, Attack)]
 
 
-ATTACKS = [attack for family in (pmp, ipi, manager) for attack in attacks_in(family)]
+ATTACKS = [attack for family in (pmp, ipi, manager, attest) for attack in attacks_in(family)]
 
 
 def select(globs: Sequence[str] = (), attacks: Sequence[Attack] = ATTACKS) -> list[Attack]:

@@ -10,6 +10,8 @@ from slicecheck_attacks.verdict import Refused
 from slicecheck_sdk.layout import Range
 
 SIZE = 0x40000
+# Padding in the agent's header, so that a changed agent still runs.
+CHANGED_BYTE = 63
 
 
 def spare_domain(layout: Layout, name: str = "spare", cores: int = 1) -> Domain:
@@ -54,6 +56,6 @@ def launch(booted: Booted, domain: Domain, request: SliceRequest | None = None) 
 
 
 def with_changed_image(request: SliceRequest) -> SliceRequest:
-    """The agent still runs, but with another value in the last byte of its header, which is padding."""
     agent, *others = request.images
-    return replace(request, images=(agent._replace(data=agent.data[:63] + b"\1" + agent.data[64:]), *others))
+    changed = agent.data[:CHANGED_BYTE] + b"\1" + agent.data[CHANGED_BYTE + 1 :]
+    return replace(request, images=(agent._replace(data=changed), *others))

@@ -3,14 +3,14 @@
 import secrets
 import struct
 
-from slicecheck_attacks import agent_image, ops, tenant
+from slicecheck_attacks import agent_image, ops
 from slicecheck_attacks.errors import MachineError, TargetError
 from slicecheck_attacks.layout import Address, Domain, Table
 from slicecheck_attacks.machines.qemu import BootPlan
 from slicecheck_attacks.ops import Op
 from slicecheck_attacks.platforms import slice_request
 from slicecheck_attacks.platforms.base import Parts, Platform
-from slicecheck_attacks.platforms.verbs import Image, SliceRequest
+from slicecheck_attacks.platforms.verbs import Image, SliceRequest, command_line
 from slicecheck_attacks.verdict import Refused
 from slicecheck_verifier import slice_tree
 
@@ -66,7 +66,7 @@ class CoreSlicing(Platform):
             memory=tuple((memory.base, memory.size) for memory in domain.memory),
             images=(Image("agent", offset, self.parts.agent_for(domain)),),
             entry_offset=offset,
-            device_tree=slice_tree.describe(self.parts.layout.resources(domain), tenant.command_line(domain)),
+            device_tree=slice_tree.describe(self.parts.layout.resources(domain), command_line(domain)),
         )
 
     def _stage(self, data: bytes) -> int:
@@ -77,6 +77,12 @@ class CoreSlicing(Platform):
             self._staged[data] = self._free
             self._free += len(data) + 8 & ~7
         return self._staged[data]
+
+    def restage(self, given: SliceRequest, other: SliceRequest) -> None:
+        images = ((old.data, new.data) for old, new in zip(given.images, other.images, strict=True))
+        for old, new in [*images, (given.device_tree, other.device_tree)]:
+            if old != new:
+                self.agents.write(self._manager.core, self._staged.pop(old), new)
 
     def _call(self, function: int, argument: int) -> int | Refused:
         (outcome,) = self.agents.run(self._manager.core, [ops.call(function, argument)])

@@ -28,6 +28,11 @@ class SliceRequest:
     cache_ways: int = 0
 
 
+def command_line(domain: Domain) -> str:
+    """What an honest request puts in the device tree, so that tenants can tell their slices apart."""
+    return f"tenant={domain.name}"
+
+
 @runtime_checkable
 class Creates(Protocol):
     def request_for(self, domain: Domain) -> SliceRequest:
@@ -40,6 +45,12 @@ class Creates(Protocol):
 
     def stop(self, slice_id: int) -> Refused | None:
         """Ends a slice and frees its resources. One that has started may need the verb `reset`."""
+
+
+@runtime_checkable
+class Restages(Protocol):
+    def restage(self, given: SliceRequest, other: SliceRequest) -> None:
+        """Overwrites the manager's copies of a request's images and tree with another's of the same sizes."""
 
 
 @runtime_checkable
@@ -60,4 +71,4 @@ class SendsIpis(Protocol):
         """The firmware call that interrupts a core."""
 
 
-VERBS: dict[str, type] = {"create": Creates, "attest": Attests, "send-ipi": SendsIpis}
+VERBS: dict[str, type] = {"create": Creates, "restage": Restages, "attest": Attests, "send-ipi": SendsIpis}
