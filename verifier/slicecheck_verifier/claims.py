@@ -12,6 +12,7 @@ Lifecycle = Literal[
 ]
 REGISTER_COUNT = 4
 CHALLENGE_SIZE = 64
+PROTOTYPE = "core-slicing-prototype"
 SOFTWARE_ATTESTER = "software-attester"
 """The firmware component that marks a token as made by `testing.py`."""
 
@@ -82,11 +83,22 @@ class Slice(Struct, frozen=True):
         return address - self.resources.memory[0].base
 
 
+class PrototypeReport(Struct, frozen=True):
+    """All that the Core Slicing prototype says of a slice: a count and a size, with no places."""
+
+    kernel: bytes
+    cores: int
+    memory: int
+    data: bytes
+    """The start of the operator's command line, which holds the nonce."""
+
+
 class Platform(Struct, frozen=True, omit_defaults=True):
     """What the device key signs."""
 
     profile: str
     instance_id: bytes
+    """Empty where the format has none."""
     lifecycle: Lifecycle
     firmware: tuple[Component, ...]
     security_version: int | None = None
@@ -105,10 +117,11 @@ class Guest(Struct, frozen=True, omit_defaults=True):
     rim: bytes | None = None
     hash_name: str | None = None
     personalisation: bytes | None = None
+    prototype: PrototypeReport | None = None
 
 
 class Claims(Struct, frozen=True):
     format: str
-    attestation_key: PublicKey
+    attestation_key: PublicKey | None
     platform: Platform
     guest: Guest

@@ -1,10 +1,12 @@
 """Claims as plain data, for people and for JSON."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import msgspec
 
 from slicecheck_verifier.claims import Claims
+from slicecheck_verifier.formats.prototype import CANNOT_ATTEST
 from slicecheck_verifier.isolation.tree import command_line
 
 # Addresses are text in hex, since many JSON readers round integers above 2**53.
@@ -18,7 +20,19 @@ def plain_claims(claims: Claims) -> dict[str, object]:
         tree = document["guest"]["slice"]["device_tree"]
         del tree["blob"]
         tree["command_line"] = command_line(owned)
+    if claims.guest.prototype:
+        return _plain_prototype(document)
     return {key: _plain(key, value) for key, value in document.items()}
+
+
+def _plain_prototype(document: dict[str, Any]) -> dict[str, object]:
+    """Only what the report holds, without the blanks that stand for the claims it lacks."""
+    guest = document["guest"]
+    return {
+        "format": document["format"],
+        "guest": _plain("guest", {"challenge": guest["challenge"], **guest["prototype"]}),
+        "cannot_attest": list(CANNOT_ATTEST),
+    }
 
 
 def _plain(key: str, value: object) -> object:

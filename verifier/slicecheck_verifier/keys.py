@@ -2,6 +2,7 @@
 
 import binascii
 import hashlib
+import re
 from typing import NamedTuple
 
 from awscrt.crypto import EC, ECRawSignature
@@ -11,6 +12,7 @@ from slicecheck_verifier.errors import VerifierError
 UNCOMPRESSED = b"\x04"
 PEM_BEGIN, PEM_END = "-----BEGIN PUBLIC KEY-----", "-----END PUBLIC KEY-----"
 PEM_WIDTH = 64
+_PLAIN_PEM = re.compile(rf"\s*+{PEM_BEGIN}([A-Za-z0-9+/\s]++=*+)\s*+{PEM_END}\s*+".encode())
 
 
 class Curve(NamedTuple):
@@ -84,20 +86,22 @@ class PublicKey:
 
 
 def read_key(data: bytes) -> PublicKey:
-    """A public key as PEM, as DER, or as an uncompressed point in binary or hex."""
+    """The one public key in a file, in any of the forms in docs/evidence.md."""
     try:
-        if b"PRIVATE KEY-----" in data:
-            raise ValueError("it is a private key; give its public half")
-        if data.count(PEM_BEGIN.encode()) > 1:
-            raise ValueError("it holds several keys")
-        if PEM_BEGIN.encode() in data:
-            data = binascii.a2b_base64(data.partition(PEM_BEGIN.encode())[2].partition(PEM_END.encode())[0])
-        elif data.strip().startswith(b"04"):
-            data = bytes.fromhex(data.decode())
-        for curve in CURVES:
-            data = data.removeprefix(curve.der_prefix)
-        if len(data) not in _BY_POINT_SIZE:
-            raise ValueError("expected a P-256 or P-384 public key as PEM, DER or an uncompressed point")
-        return PublicKey(data)
+        if point := _plain_point(data):
+            return PublicKey(point)
+        from slicecheck_verifier.key_forms import point_in  # Slow to import, and seldom needed.
+
+        return PublicKey(point_in(data))
     except ValueError as error:
         raise VerifierError(f"unusable key: {error}") from error
+
+
+def _plain_point(data: bytes) -> bytes | None:
+    """The point of a file that holds one key as PEM or DER and nothing else."""
+    if pem := _PLAIN_PEM.fullmatch(data):
+        data = binascii.a2b_base64(pem[1])
+    for curve in CURVES:
+        if data.startswith(curve.der_prefix + UNCOMPRESSED):
+            return data.removeprefix(curve.der_prefix)
+    return None

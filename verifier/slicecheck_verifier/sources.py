@@ -5,12 +5,16 @@ from collections.abc import Iterator
 from typing import IO
 
 from slicecheck_verifier.errors import VerifierError
-from slicecheck_verifier.formats import MAX_EVIDENCE_SIZE
+from slicecheck_verifier.formats import MAX_TEXT_SIZE
+
+_USUAL_SIZE = 1 << 14
 
 
 def read_token(stream: IO[bytes]) -> bytes:
     """Stops one byte past the limit, which is enough for the reader to refuse it."""
-    return stream.read(MAX_EVIDENCE_SIZE + 1)
+    # A read allocates all that it asks for, and nearly every token is small.
+    data = stream.read(_USUAL_SIZE)
+    return data if len(data) < _USUAL_SIZE else data + stream.read(MAX_TEXT_SIZE + 1 - _USUAL_SIZE)
 
 
 def files_in(folder: str) -> Iterator[str]:

@@ -14,7 +14,7 @@ from awscrt.crypto import EC, ECExportFormat, ECType
 from slicecheck_sdk.layout import Device, Range, Resources
 from slicecheck_verifier.appraise import challenge_for
 from slicecheck_verifier.claims import REGISTER_COUNT, SOFTWARE_ATTESTER, PmpFilter
-from slicecheck_verifier.formats import cbor, cca, cose
+from slicecheck_verifier.formats import cbor, cca, cose, prototype
 from slicecheck_verifier.formats import slice_token as st
 from slicecheck_verifier.isolation import pmp
 from slicecheck_verifier.keys import P256, P384, Curve, read_key
@@ -218,3 +218,22 @@ class RealmAttester(Attester):
             cca.REALM_PART: part(self.attestation, self.guest),
         }
         return cbor2.dumps(cbor2.CBORTag(self.tag, parts))
+
+
+def prototype_log(
+    device: Signer, word: bytes = b"a-fresh-nonce", cores: int = 2, memory: int = 1 << 29
+) -> bytes:
+    """What the Core Slicing prototype prints for `slice attest 1 WORD`, signed soundly.
+
+    This format has no room for the `software-attester` mark: only the key tells it from a machine's.
+    """
+    data = (b"attest\x001\x00" + word).ljust(64, b"\0")[:64]
+    kernel = hashlib.sha384(IMAGE).digest()
+    report = prototype.REPORT.pack(data, memory, cores, kernel)
+    signature = device.sign(report)
+    dump = (report + signature)[prototype.DUMP_OFFSET :][: len(report)]
+    return (
+        f"signature:\n{signature.hex()}\nreport dump\n{dump.hex()}\n"
+        f"\thart_count = {cores}\n\tmem_size = {memory:x}\n"
+        f"\tdigest:\n\t{kernel.hex()}\n\tdata:\n\t{data.hex()}\n"
+    ).encode()
