@@ -34,7 +34,7 @@ def test_the_exit_code_is_the_same_in_every_format(statuses, code, output_format
 
 def test_json_has_the_documented_shape():
     result = {"id": "pmp.x", "subject": "s", "status": "fail", "message": "m", "details": {"probes": 96}}
-    rendered = RENDERERS["json"](report("attack", [Result(**result)]))
+    rendered = "\n".join(RENDERERS["json"](report("attack", [Result(**result)])))
     assert json.loads(rendered) == {"schema": 1, "command": "attack", "status": "fail", "results": [result]}
 
 
@@ -43,7 +43,7 @@ def test_text_puts_failures_first_with_their_reasons():
         Result("evidence", "a.cbor", "pass", "accepted"),
         Result("evidence", "b.cbor", "fail", "rejected", {"reasons": ["wrong nonce"]}),
     ]
-    assert click.unstyle(text.render(report("verify", results))).splitlines() == [
+    assert list(map(click.unstyle, text.lines(report("verify", results)))) == [
         "FAIL  b.cbor  rejected",
         "        wrong nonce",
         "PASS  a.cbor  accepted",

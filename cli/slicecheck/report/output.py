@@ -4,7 +4,8 @@ import itertools
 import json
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from pathlib import Path
 from typing import NoReturn, TypeVar
 
@@ -18,12 +19,26 @@ from slicecheck.report.model import Report
 Command = TypeVar("Command", bound=Callable[..., object])
 
 PROGRESS_SECONDS = 2
+INDENTED_RESULTS = 1000
+LINES_PER_WRITE = 1000
 
-RENDERERS: dict[str, Callable[[Report], str]] = {
-    "text": text.render,
-    # Unlike msgspec's encoder, this escapes every control character and takes file names that are not UTF-8.
-    "json": lambda report: json.dumps(msgspec.to_builtins(report), indent=2),
-}
+
+def _json_lines(report: Report) -> Iterator[str]:
+    """Unlike msgspec, `json` escapes every control character and takes file names that are not UTF-8."""
+    count = len(report.results)
+    if count <= INDENTED_RESULTS:
+        yield json.dumps(msgspec.to_builtins(report), indent=2)
+        return
+    outline = json.dumps(msgspec.to_builtins(msgspec.structs.replace(report, results=[])), indent=2)
+    before, _, after = outline.partition('"results": []')
+    yield before + '"results": ['
+    for number, result in enumerate(report.results, 1):
+        yield f"    {json.dumps(msgspec.to_builtins(result))}{',' if number < count else ''}"
+    yield "  ]" + after
+
+
+# Each yields lines, so that a large report is never in memory as a whole.
+RENDERERS: dict[str, Callable[[Report], Iterator[str]]] = {"text": text.lines, "json": _json_lines}
 
 
 def _destination(_context: click.Context, _option: click.Parameter, path: Path | None) -> Path | None:
@@ -51,11 +66,10 @@ def report_options(command: Command) -> Command:
 
 def finish(report: Report, output_format: str, output: Path | None) -> NoReturn:
     """Write the report and exit with its code."""
-    rendered = RENDERERS[output_format](report)
-    if output:
-        output.write_text(click.unstyle(rendered) + "\n", encoding="utf-8")
-    else:
-        click.echo(rendered, color=False if os.environ.get("NO_COLOR") else None)
+    lines = RENDERERS[output_format](report)
+    with output.open("w", encoding="utf-8") if output else nullcontext() as file:
+        while some := list(itertools.islice(lines, LINES_PER_WRITE)):
+            click.echo("\n".join(some), file, color=False if output or os.environ.get("NO_COLOR") else None)
     raise click.exceptions.Exit(exits.for_status(report.status))
 
 

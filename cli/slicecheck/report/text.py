@@ -23,7 +23,7 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
-def render(report: Report) -> str:
+def lines(report: Report) -> Iterator[str]:
     """One line a result, failures first. `details["reasons"]` and `details["notes"]` follow it."""
     order = list(COLOURS)
     results = sorted(report.results, key=lambda result: order.index(result.status))
@@ -31,15 +31,13 @@ def render(report: Report) -> str:
     names = [printable(result.subject if by_subject else result.id) for result in results]
     name_width = min(max(map(len, names), default=0), 40)
     status_width = max((len(result.status) for result in results), default=0)
-    lines = []
     for name, result in zip(names, results, strict=True):
         status = click.style(result.status.upper().ljust(status_width), fg=COLOURS[result.status])
-        lines.append(f"{status}  {name:{name_width}}  {printable(result.message)}")
-        lines += [f"{'':{status_width}}    {printable(line)}" for line in _further_lines(result)]
+        yield f"{status}  {name:{name_width}}  {printable(result.message)}"
+        yield from (f"{'':{status_width}}    {printable(line)}" for line in _further_lines(result))
     counts = Counter(result.status for result in results)
     summary = ", ".join(f"{count} {status}" for status, count in counts.items()) or "nothing ran"
-    lines.append(f"{report.command}: {click.style(report.status, fg=COLOURS[report.status])} ({summary})")
-    return "\n".join(lines)
+    yield f"{report.command}: {click.style(report.status, fg=COLOURS[report.status])} ({summary})"
 
 
 def _further_lines(result: Result) -> Iterator[str]:
