@@ -1,9 +1,11 @@
 """`slicecheck verify`: check evidence against a policy."""
 
-from collections.abc import Iterator
+import time
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 from functools import lru_cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
@@ -12,21 +14,29 @@ from slicecheck.report.model import Result, Status, report
 from slicecheck.report.output import finish, report_options, ticker
 from slicecheck_verifier.appraise import appraise, challenge_for
 from slicecheck_verifier.batch import Judged, Verdict, condense, cross_check
+from slicecheck_verifier.errors import VerifierError
 from slicecheck_verifier.policy.files import load_policy
 from slicecheck_verifier.policy.model import Policy
 from slicecheck_verifier.sources import files_in, read_token
 from slicecheck_verifier.workers import spread
 
+if TYPE_CHECKING:
+    from slicecheck_verifier.ear import ResultSigner
 
-def _challenge(nonce: str | None, no_freshness: bool) -> bytes | None:
+MAX_KEY_SIZE = 1 << 16
+
+
+def _nonce(nonce: str | None, no_freshness: bool) -> bytes | None:
     if (nonce is not None) == no_freshness:
         raise UsageError("give either --nonce HEX or, to accept old evidence, --no-freshness")
     if nonce is None:
         return None
     try:
-        return challenge_for(bytes.fromhex(nonce.lower().removeprefix("0x")))
+        given = bytes.fromhex(nonce.lower().removeprefix("0x"))
     except ValueError:
         raise UsageError('--nonce takes pairs of hex digits; for a file, use "$(cat nonce.hex)"') from None
+    challenge_for(given)
+    return given
 
 
 @lru_cache(maxsize=256)
@@ -80,17 +90,62 @@ def _find(sources: tuple[str, ...]) -> tuple[list[str], list[Result]]:
     return paths, empty
 
 
+def _signer(ear: Path | None, key: Path | None, policy: Policy) -> "ResultSigner | None":
+    if ear is None and key is None:
+        return None
+    if ear is None or key is None:
+        raise UsageError("give --ear FILE and --ear-key KEY together")
+    if not ear.parent.is_dir():
+        raise UsageError(f"--ear: the folder {ear.parent} does not exist")
+    from slicecheck_verifier.ear import ResultSigner  # Its libraries are slow to import.
+
+    with key.open("rb") as file:
+        try:
+            return ResultSigner(file.read(MAX_KEY_SIZE), policy)
+        except VerifierError as error:
+            raise VerifierError(f"{key}: {error}") from error
+
+
+def _refuse_to_overwrite(ear: Path, others: Iterable[Path | str | None]) -> None:
+    exists = ear.exists()
+    for other in others:
+        if other == ear or (exists and other and Path(other).exists() and ear.samefile(other)):
+            raise UsageError(f"--ear would overwrite {other}")
+
+
+def _write_signed(
+    ear: Path, signer: "ResultSigner", paths: list[str], verdicts: list[Verdict], nonce: bytes | None
+) -> None:
+    now, tick = time.time(), ticker(len(paths))
+
+    def sign(index: int) -> str:
+        return signer.sign(verdicts[index], nonce=nonce, now=now, subject=paths[index])
+
+    with ear.open("w", encoding="ascii") as file, closing(spread(sign, range(len(paths)))) as signed:
+        for line in signed:
+            file.write(line + "\n")
+            tick("results signed")
+
+
 @click.command()
 @click.argument("evidence", nargs=-1, required=True, type=click.Path(exists=True, allow_dash=True))
 @click.option("--policy", required=True, type=click.Path(path_type=Path), help="A policy in TOML.")
 @click.option("--nonce", metavar="HEX", help="The 8 to 64 bytes that the guest was asked to attest to.")
 @click.option("--no-freshness", is_flag=True, help="Do not check the nonce. A replay then passes.")
+@click.option(
+    "--ear",
+    type=click.Path(dir_okay=False, writable=True, path_type=Path),
+    help="Also write each result to this file as a signed EAR, one JWT a line.",
+)
+@click.option("--ear-key", type=click.Path(path_type=Path), help="The private key that signs them.")
 @report_options
 def command(
     evidence: tuple[str, ...],
     policy: Path,
     nonce: str | None,
     no_freshness: bool,
+    ear: Path | None,
+    ear_key: Path | None,
     output_format: str,
     output: Path | None,
 ) -> None:
@@ -99,10 +154,15 @@ def command(
     EVIDENCE is a slice token or an Arm CCA token, a folder of them, or - for standard input.
     Slices from one boot are also checked against each other.
     """
-    challenge = _challenge(nonce, no_freshness)
+    challenge = _nonce(nonce, no_freshness)
     rules = load_policy(policy)
     paths, empty = _find(evidence)
+    signer = _signer(ear, ear_key, rules)
+    if ear:
+        _refuse_to_overwrite(ear, [ear_key, policy, output, *paths])
     verdicts = _verdicts(paths, rules, challenge)
+    if ear and signer:
+        _write_signed(ear, signer, paths, verdicts, challenge)
     results = [
         Result("evidence", path, *_outcome(verdict, challenge is not None))
         for path, verdict in zip(paths, verdicts, strict=True)

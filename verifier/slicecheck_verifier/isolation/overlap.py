@@ -125,7 +125,8 @@ def _in_common(held: bytes, other: bytes) -> str:
     """The first shared core, addresses and cache way."""
     shared: dict[int, str] = {}
     reach = [0, 0]
-    for (base, end), side in sorted((span, side) for side in (0, 1) for span in _spans((held, other)[side])):
+    both = sorted((span, owner) for owner, packed in enumerate((held, other)) for span in _spans(packed))
+    for (base, end), side in both:
         if (size := min(end, reach[1 - side]) - base) > 0:
             kind, first = divmod(base, 1 << KIND_SHIFT)
             names = f"core {first}", f"addresses {Range(first, size)}", f"cache way {first}"

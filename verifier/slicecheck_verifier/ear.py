@@ -1,0 +1,152 @@
+"""Verdicts as signed EAT Attestation Results (EAR) with an AR4SI vector. No I/O.
+
+docs/results.md explains each claim.
+"""
+
+import base64
+import hashlib
+import json
+import warnings
+from importlib.metadata import version
+
+import msgspec
+from joserfc import jws
+from joserfc.errors import JoseError
+from joserfc.jwk import ECKey
+
+from slicecheck_verifier.batch import Verdict
+from slicecheck_verifier.errors import VerifierError
+from slicecheck_verifier.keys import PublicKey
+from slicecheck_verifier.policy.model import Policy
+
+PROFILE = "tag:github.com,2023:veraison/ear"
+CLAIMS_VERSION = 1
+ALGORITHMS = {"P-256": "ES256", "P-384": "ES384"}
+
+# AR4SI's values. Those from 32 are warnings, and those from 96 contraindications.
+UNEXPECTED_EVIDENCE, APPROVED, APPROVED_BOOT = 1, 2, 3
+UNSAFE, UNRECOGNISED_CODE = 32, 33
+CONTRAINDICATED, UNRECOGNISED, CRYPTO_FAILED = 96, 97, 99
+ENCRYPTED, ISOLATED, VISIBLE = 2, 32, 96
+
+_CLAIM_BY_RULE = {
+    **dict.fromkeys(("revoked", "nonce"), ("instance-identity", CONTRAINDICATED)),
+    **dict.fromkeys(("firmware", "image", "entry", "rim", "registers"), ("executables", UNRECOGNISED_CODE)),
+    **dict.fromkeys(("isolation", "overlap"), ("runtime-opaque", VISIBLE)),
+    "security-version": ("executables", CONTRAINDICATED),
+    "software-attester": ("hardware", UNRECOGNISED),
+}
+_ANY_OTHER_RULE = ("configuration", CONTRAINDICATED)
+
+
+def trust_vector(verdict: Verdict) -> dict[str, int]:
+    rules = {reason.rule.partition(".")[0] for reason in verdict.reasons}
+    if verdict.format is None:
+        if "format" in rules:
+            return {"instance-identity": UNEXPECTED_EVIDENCE}
+        return {"instance-identity": UNRECOGNISED if "trust-anchor" in rules else CRYPTO_FAILED}
+    secured = verdict.lifecycle == "secured"
+    vector = {
+        "instance-identity": APPROVED,
+        "hardware": UNSAFE if verdict.software_attester else APPROVED,
+        "configuration": APPROVED if secured else UNSAFE,
+        "executables": APPROVED_BOOT,
+    }
+    # How memory is protected is the firmware's word, so it counts only if the firmware is approved.
+    if verdict.firmware and "revoked" not in rules and (verdict.is_slice or verdict.is_realm):
+        vector["runtime-opaque"] = (ISOLATED if verdict.is_slice else ENCRYPTED) if secured else VISIBLE
+    if "revoked" in rules:
+        del vector["executables"]  # What was revoked may be a measurement.
+    for rule in rules:
+        claim, value = _CLAIM_BY_RULE.get(rule, _ANY_OTHER_RULE)
+        vector[claim] = max(vector.get(claim, value), value)
+    return vector
+
+
+def status(verdict: Verdict) -> str:
+    """Never better than the vector's worst claim, and the worst of all for any rejection."""
+    worst = max(trust_vector(verdict).values())
+    if not verdict.passed or worst >= CONTRAINDICATED:
+        return "contraindicated"
+    return "warning" if worst >= UNSAFE else "affirming"
+
+
+def policy_id(policy: Policy) -> str:
+    """A digest of what the policy says, with the keys that it names. Comments and layout do not count."""
+    return "policy:sha256:" + hashlib.sha256(json.dumps(_canonical(policy)).encode()).hexdigest()
+
+
+def _canonical(value: object) -> object:
+    match value:
+        case PublicKey():
+            return value.point.hex()
+        case bytes():
+            return value.hex()
+        case msgspec.Struct():
+            fields = msgspec.structs.fields(value)
+            present = {field.name: getattr(value, field.name) for field in fields}
+            return _canonical({f.name: present[f.name] for f in fields if present[f.name] != f.default})
+        case dict():
+            return {key: _canonical(value[key]) for key in sorted(value)}
+        case frozenset():
+            return sorted(map(_canonical, value), key=json.dumps)
+        case tuple() | list():
+            return list(map(_canonical, value))
+    return msgspec.to_builtins(value)
+
+
+class ResultSigner:
+    """Signs the results of one policy. `key` is a private P-256 or P-384 key as PEM, DER or JWK."""
+
+    def __init__(self, key: bytes, policy: Policy) -> None:
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                self._key = ECKey.import_key(json.loads(key) if b'"kty"' in key else key)
+            if not self._key.is_private:
+                raise VerifierError("results are signed with a private key, and this one is public")
+            self._header = {"alg": ALGORITHMS[self._key.curve_name], "kid": self._key.thumbprint()}
+            self._sign(b"{}")  # A JWK may forbid signing, which is better found out now.
+        except (JoseError, ValueError, TypeError, KeyError, AttributeError) as error:
+            raise VerifierError(
+                "expected an unencrypted private P-256 or P-384 signing key as PEM, DER or JWK"
+            ) from error
+        self.policy_id = policy_id(policy)
+        self._verifier = {"build": f"slicecheck {version('slicecheck')}", "developer": "slicecheck"}
+
+    def public_jwk(self) -> dict[str, object]:
+        """What a relying party checks results with."""
+        public = self._key.as_dict(private=False)
+        return {**{name: public[name] for name in ("kty", "crv", "x", "y")}, **self._header}
+
+    def sign(self, verdict: Verdict, *, nonce: bytes | None, now: float, subject: str | None = None) -> str:
+        """A JWT. `nonce` is the one that the appraisal was given, and `now` is in seconds since 1970."""
+        ours = {
+            "version": CLAIMS_VERSION,
+            "verdict": "pass" if verdict.passed else "fail",
+            "failed-rules": list(dict.fromkeys(reason.rule for reason in verdict.reasons)),
+            "format": verdict.format,
+            "trust-anchor": verdict.trust_anchor,
+            "firmware": verdict.firmware,
+            # A relying party that looks only for its workload's name must not find it in a rejection.
+            "workload": verdict.workload if verdict.passed else None,
+            "subject": subject,
+        }
+        appraisal = {
+            "ear.status": status(verdict),
+            "ear.trustworthiness-vector": trust_vector(verdict),
+            "ear.appraisal-policy-id": self.policy_id,
+            "ear.veraison.policy-claims": {name: value for name, value in ours.items() if value is not None},
+        }
+        claims = {
+            "eat_profile": PROFILE,
+            "iat": int(now),
+            "ear.verifier-id": self._verifier,
+            "submods": {"slicecheck": appraisal},
+        }
+        if nonce is not None:
+            claims["eat_nonce"] = base64.urlsafe_b64encode(nonce).rstrip(b"=").decode()
+        return self._sign(json.dumps(claims, separators=(",", ":")).encode())
+
+    def _sign(self, payload: bytes) -> str:
+        header = {"typ": "JWT", **self._header}
+        return jws.serialize_compact(header, payload, self._key, algorithms=[header["alg"]])
