@@ -21,13 +21,15 @@ def authenticate(
         and (not evidence.names_its_key or anchor.key.instance_id == instance)
     ]
     if not candidates:
-        return [mismatch("trust-anchor", "a machine whose key is trusted", f"instance id {instance.hex()}")]
+        found = f"instance id {instance.hex()}" if instance else None
+        return [mismatch("trust-anchor", "a machine whose key is trusted", found)]
     part = evidence.platform_part
     signer = cache.signer(part) if cache and part else None
-    anchor = next((anchor for anchor in candidates if anchor.key == signer), None) if signer else None
-    known = anchor is not None
-    anchor = anchor or next((anchor for anchor in candidates if _holds(anchor.key, evidence.root)), None)
-    if anchor is None:
+    # In the policy's order even for a known part, since more than one key can fit an ECDSA signature.
+    for anchor in candidates:
+        if (known := anchor.key == signer) or _holds(anchor.key, evidence.root):
+            break
+    else:
         return [_bad_signature(evidence.root, "a trust anchor")]
     if broken := list(_broken_links(evidence)):
         return broken
@@ -48,7 +50,7 @@ def _broken_links(evidence: Evidence) -> Iterator[Reason]:
     for key, signed in evidence.delegated:
         if not _holds(key, signed):
             yield _bad_signature(signed, "the attestation key")
-    for signed in (evidence.root, *(signed for _, signed in evidence.delegated)):
+    for signed in (evidence.root, *[signed for _, signed in evidence.delegated]):
         if signed.signature.startswith(signed.curve.generator_x):
             found = "the generator's x as r: a nonce of one, which discloses the private key"
             yield mismatch("weak-signature", "a secret signing nonce", found, signed.name)

@@ -13,6 +13,7 @@ MAX_ITEMS = 1024
 TAG_SIGN1, TAG_COLLECTION, TAG_CMW_COLLECTION = 18, 399, 907
 
 T = TypeVar("T")
+_KEY_KINDS = frozenset({int, str})
 _KINDS = {
     bool: "a boolean",
     bytes: "a byte string",
@@ -42,7 +43,7 @@ _TAGS = _Tags({tag: _keeping(tag) for tag in (TAG_SIGN1, TAG_COLLECTION, TAG_CMW
 
 def _plain_keys(mapping: Any, _immutable: bool) -> Any:
     # In Python, true equals 1 and 10.0 equals 10.
-    if not {int, str}.issuperset(map(type, mapping)):
+    if not _KEY_KINDS.issuperset(map(type, mapping)):
         raise MalformedError("a map has a key that is neither an integer nor text")
     return mapping
 
@@ -81,34 +82,35 @@ def typed(value: object, kind: type[T], where: str) -> T:
 
 
 def uint(value: object, where: str, limit: int = 1 << 64) -> int:
-    number = typed(value, int, where)
-    if not 0 <= number < limit:
-        raise MalformedError(f"{where}: expected 0 to {limit - 1}, found {number}")
-    return number
+    if type(value) is int and 0 <= value < limit:
+        return value
+    raise MalformedError(f"{where}: expected 0 to {limit - 1}, found {typed(value, int, where)}")
 
 
 def sized(value: object, where: str, sizes: Collection[int]) -> bytes:
-    data = typed(value, bytes, where)
-    if len(data) not in sizes:
-        raise MalformedError(f"{where}: expected {' or '.join(map(str, sizes))} bytes, found {len(data)}")
-    return data
+    if type(value) is bytes and len(value) in sizes:
+        return value
+    found = len(typed(value, bytes, where))
+    raise MalformedError(f"{where}: expected {' or '.join(map(str, sizes))} bytes, found {found}")
 
 
 def array(value: object, where: str, least: int = 0, most: int = MAX_ITEMS) -> list[object]:
-    items: list[object] = typed(value, list, where)
-    if not least <= len(items) <= most:
-        expected = least if least == most else f"{least} to {most}"
-        raise MalformedError(f"{where}: expected {expected} items, found {len(items)}")
-    return items
+    if type(value) is list and least <= len(value) <= most:
+        return value
+    expected = least if least == most else f"{least} to {most}"
+    raise MalformedError(f"{where}: expected {expected} items, found {len(typed(value, list, where))}")
 
 
 class Fields:
-    """A map, read by type. Every complaint names the field's place."""
+    """A map, read by type. Every complaint names the field's place.
+
+    Spelling out a place costs more than checking a value, so each method first tries without.
+    """
 
     __slots__ = ("_map", "where")
 
     def __init__(self, value: object, where: str) -> None:
-        self._map: dict[object, object] = typed(value, dict, where)
+        self._map: dict[object, object] = value if type(value) is dict else typed(value, dict, where)
         self.where = where
 
     def __contains__(self, key: int) -> bool:
@@ -126,21 +128,32 @@ class Fields:
         return self._map[key], f"{self.where}[{key}]"
 
     def get(self, key: int, kind: type[T]) -> T:
+        value = self._map.get(key)
+        if type(value) is kind:
+            return value
         value, where = self.at(key)
         return typed(value, kind, where)
 
     def optional(self, key: int, kind: type[T]) -> T | None:
+        value = self._map.get(key)
+        if type(value) is kind:
+            return value
         return self.get(key, kind) if key in self._map else None
 
     def uint(self, key: int, limit: int = 1 << 64) -> int:
-        return uint(*self.at(key), limit)
+        value = self._map.get(key)
+        return value if type(value) is int and 0 <= value < limit else uint(*self.at(key), limit)
 
     def sized(self, key: int, *sizes: int) -> bytes:
-        return sized(*self.at(key), sizes)
+        value = self._map.get(key)
+        return value if type(value) is bytes and len(value) in sizes else sized(*self.at(key), sizes)
 
     def each(
         self, key: int, read: Callable[[object, str], T], least: int = 0, most: int = MAX_ITEMS
     ) -> tuple[T, ...]:
-        value, where = self.at(key)
+        try:
+            return tuple([read(item, "") for item in array(self._map.get(key), "", least, most)])
+        except MalformedError:
+            value, where = self.at(key)
         items = array(value, where, least, most)
         return tuple([read(item, f"{where}[{index}]") for index, item in enumerate(items)])

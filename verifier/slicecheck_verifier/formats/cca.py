@@ -60,7 +60,7 @@ def read(parts: Fields, tag: int, cache: PlatformCache | None = None) -> Evidenc
         fields.sized(CHALLENGE, claims.CHALLENGE_SIZE),
         fields.each(REMS, _digest, claims.REGISTER_COUNT, claims.REGISTER_COUNT),
         # Published tokens carry a RIM longer than their hash gives, so the two are not compared.
-        rim=_digest(*fields.at(RIM)),
+        rim=fields.sized(RIM, *DIGEST_SIZES),
         hash_name=fields.get(REALM_HASH, str),
         personalisation=fields.sized(PERSONALISATION, 64),
     )
@@ -95,7 +95,7 @@ def _platform(data: bytes) -> PlatformPart:
         configuration=fields.get(CONFIGURATION, bytes),
     )
     return PlatformPart(
-        FORMAT, data, signed, platform, _digest(*fields.at(BINDING_CLAIM_BY_PROFILE[profile]))
+        FORMAT, data, signed, platform, fields.sized(BINDING_CLAIM_BY_PROFILE[profile], *DIGEST_SIZES)
     )
 
 
@@ -107,7 +107,7 @@ def _component(value: object, where: str) -> claims.Component:
     fields = Fields(value, where)
     return claims.Component(
         fields.optional(COMPONENT_TYPE, str),
-        _digest(*fields.at(COMPONENT_DIGEST)),
-        _digest(*fields.at(COMPONENT_SIGNER)),
+        fields.sized(COMPONENT_DIGEST, *DIGEST_SIZES),
+        fields.sized(COMPONENT_SIGNER, *DIGEST_SIZES),
         fields.optional(COMPONENT_VERSION, str),
     )

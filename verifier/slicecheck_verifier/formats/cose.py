@@ -8,13 +8,14 @@ from slicecheck_verifier.errors import MalformedError
 from slicecheck_verifier.formats import cbor
 from slicecheck_verifier.formats.evidence import Signed
 from slicecheck_verifier.formats.platform_cache import MAX_ENTRIES
-from slicecheck_verifier.keys import CURVES, UNCOMPRESSED, PublicKey
+from slicecheck_verifier.keys import CURVES, UNCOMPRESSED, Curve, PublicKey
 
 HEADER_ALGORITHM, HEADER_CRITICAL = 1, 2
 KEY_TYPE, KEY_ALGORITHM, KEY_CURVE, KEY_X, KEY_Y = 1, 3, -1, -2, -3
 KEY_TYPE_EC2 = 2
 
 _BY_ALGORITHM = {curve.cose_algorithm: curve for curve in CURVES}
+_BY_PLAIN_HEADER = {cbor2.dumps({HEADER_ALGORITHM: curve.cose_algorithm}): curve for curve in CURVES}
 _BY_CURVE = {curve.cose_curve: curve for curve in CURVES}
 # A machine uses one attestation key for many tokens, and loading a point is slow.
 _key_at = lru_cache(MAX_ENTRIES)(PublicKey)
@@ -30,20 +31,24 @@ def read_sign1(data: bytes, name: str) -> tuple[Signed, cbor.Fields]:
     if tag != cbor.TAG_SIGN1:
         raise MalformedError(f"{name}: expected COSE_Sign1 (tag {cbor.TAG_SIGN1}), found tag {tag}")
     protected, unprotected, payload, signature = cbor.array(content, name, 4, 4)
-    cbor.Fields(unprotected, f"{name} unprotected header").only()
-    where = f"{name} header"
-    protected = cbor.typed(protected, bytes, where)
+    if unprotected != {}:
+        cbor.Fields(unprotected, f"{name} unprotected header").only()
+    protected = cbor.typed(protected, bytes, f"{name} header")
+    curve = _BY_PLAIN_HEADER.get(protected) or _read_header(protected, f"{name} header")
+    payload = cbor.typed(payload, bytes, f"{name} payload")
+    signature = cbor.sized(signature, f"{name} signature", (2 * curve.size,))
+    signed = Signed(name, curve, to_be_signed(protected, payload), signature)
+    return signed, cbor.Fields(cbor.decode(payload, name), name)
+
+
+def _read_header(protected: bytes, where: str) -> Curve:
     header = cbor.Fields(cbor.decode(protected, where), where)
     if HEADER_CRITICAL in header:
         raise MalformedError(f"{where}: critical parameters are not supported")
     algorithm = header.get(HEADER_ALGORITHM, int)
     if algorithm not in _BY_ALGORITHM:
         raise MalformedError(f"{where}: expected algorithm ES256 (-7) or ES384 (-35), found {algorithm}")
-    curve = _BY_ALGORITHM[algorithm]
-    payload = cbor.typed(payload, bytes, f"{name} payload")
-    signature = cbor.sized(signature, f"{name} signature", (2 * curve.size,))
-    signed = Signed(name, curve, to_be_signed(protected, payload), signature)
-    return signed, cbor.Fields(cbor.decode(payload, name), name)
+    return _BY_ALGORITHM[algorithm]
 
 
 def read_point(point: bytes, where: str) -> PublicKey:

@@ -39,7 +39,7 @@ def read(parts: Fields, cache: PlatformCache | None = None) -> Evidence:
     signed, fields = _part(parts.get(SLICE_PART, bytes), "slice part", SLICE_PROFILE)
     fields.only(PROFILE, CHALLENGE, *range(PLATFORM_DIGEST, FILTERS - 1, -1))
     bindings = [
-        Binding("platform part", _digest(*fields.at(PLATFORM_DIGEST)), sha256(platform_part).digest())
+        Binding("platform part", fields.sized(PLATFORM_DIGEST, DIGEST_SIZE), sha256(platform_part).digest())
     ]
     if tree := _device_tree(fields, parts.optional(TREE_PART, bytes)):
         bindings.append(Binding("device tree", tree.digest, sha256(tree.blob).digest()))
@@ -97,7 +97,7 @@ def _device_tree(fields: Fields, blob: bytes | None) -> claims.DeviceTree | None
     if blob is None:
         return None
     loaded = Fields(*fields.at(DEVICE_TREE)).only(DIGEST, PLACE)
-    return claims.DeviceTree(_digest(*loaded.at(DIGEST)), _range(*loaded.at(PLACE)), blob)
+    return claims.DeviceTree(loaded.sized(DIGEST, DIGEST_SIZE), _range(*loaded.at(PLACE)), blob)
 
 
 def _digest(value: object, where: str) -> bytes:
@@ -125,17 +125,17 @@ def _range(value: object, where: str) -> Range:
 
 def _component(value: object, where: str) -> claims.Component:
     fields = Fields(value, where).only(NAME, DIGEST)
-    return claims.Component(_name(fields), _digest(*fields.at(DIGEST)))
+    return claims.Component(_name(fields), fields.sized(DIGEST, DIGEST_SIZE))
 
 
 def _image(value: object, where: str) -> claims.Image:
     fields = Fields(value, where).only(NAME, DIGEST, PLACE)
-    return claims.Image(_name(fields), _digest(*fields.at(DIGEST)), _range(*fields.at(PLACE)))
+    return claims.Image(_name(fields), fields.sized(DIGEST, DIGEST_SIZE), _range(*fields.at(PLACE)))
 
 
 def _device(value: object, where: str) -> Device:
     fields = Fields(value, where).only(NAME, WINDOW, READ_ONLY, DMA, DEVICE_CORE)
-    core = _core(*fields.at(DEVICE_CORE)) if DEVICE_CORE in fields else None
+    core = fields.uint(DEVICE_CORE, CORE_LIMIT) if DEVICE_CORE in fields else None
     window = _range(*fields.at(WINDOW))
     return Device(_name(fields), window, fields.get(READ_ONLY, bool), core, fields.each(DMA, _range))
 
@@ -157,7 +157,7 @@ def _gpt_run(value: object, where: str) -> tuple[Range, int]:
 
 def _filter(value: object, where: str) -> claims.Filter:
     fields = Fields(value, where)
-    kind, core = fields.get(KIND, str), _core(*fields.at(CORE))
+    kind, core = fields.get(KIND, str), fields.uint(CORE, CORE_LIMIT)
     if kind == "pmp":
         fields.only(KIND, CORE, PMP_CONFIG, PMP_ADDRESSES, PMP_MSECCFG)
         addresses = fields.each(PMP_ADDRESSES, cbor.uint, 1, MAX_PMP_ENTRIES)
