@@ -36,12 +36,18 @@ def _check_filters(owned: Slice, readable: Spans, writable: Spans) -> Iterator[R
         if counts[core] != (core in cores):
             expected = "one filter" if core in cores else "no filter, as the slice does not claim it"
             yield mismatch(RULE, expected, counts[core], f"core {core}")
+    escapes: dict[object, pmp.Escape | None] = {}
     for state in owned.filters:
         if not isinstance(state, PmpFilter):
             kind = "gpt" if isinstance(state, GptFilter) else "binding"
             yield mismatch(
                 RULE, "a pmp filter", f"a {kind} filter, which is not evaluable", f"core {state.core}"
             )
-        elif escape := pmp.find_escape(state, readable, writable):
+            continue
+        # A slice's cores usually hold the same registers.
+        registers = state.config, state.addresses, state.mseccfg
+        if registers not in escapes:
+            escapes[registers] = pmp.find_escape(state, readable, writable)
+        if escape := escapes[registers]:
             found = f"that it can {escape.access} {escape.address:#x}: {escape.cause}"
             yield mismatch(RULE, "access only to the claimed resources", found, f"core {state.core}")

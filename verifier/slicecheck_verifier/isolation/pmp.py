@@ -98,7 +98,7 @@ def _reachable(state: PmpFilter) -> Iterator[tuple[Span, int, str]]:
                 yield from ((part, rights, cause) for part in undecided)
             elif rights:
                 yield from ((part, rights, f"entry {index} grants it") for part in _within(undecided, span))
-            undecided = _within(undecided, (0, span[0])) + _within(undecided, (max(span), ADDRESS_LIMIT))
+            undecided = _without(undecided, *span)
         else:
             for span in _rewritten_spans(state, index):
                 yield from ((part, RWX, f"entry {index} is not locked") for part in _within(undecided, span))
@@ -123,7 +123,24 @@ def _rewritten_spans(state: PmpFilter, index: int) -> list[Span]:
     return [_span(state, index, NAPOT), (base if base_is_frozen else 0, end)]
 
 
+def _without(spans: list[Span], low: int, high: int) -> list[Span]:
+    if low >= high:
+        return spans
+    rest = []
+    for base, end in spans:
+        if base < low:
+            rest.append((base, end if end < low else low))
+        if high < end:
+            rest.append((base if base > high else high, end))
+    return rest
+
+
 def _within(spans: list[Span], bounds: Span) -> list[Span]:
     low, high = bounds
-    clipped = ((max(base, low), min(end, high)) for base, end in spans)
-    return [(base, end) for base, end in clipped if base < end]
+    if low >= high:
+        return []
+    return [
+        (base if base > low else low, end if end < high else high)
+        for base, end in spans
+        if base < high and low < end
+    ]
