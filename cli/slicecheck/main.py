@@ -24,6 +24,7 @@ COMMANDS = {
     "inspect": Entry("Show what a piece of evidence claims."),
     "measure": Entry("Compute reference values from a build's files."),
     "policy": Entry("Write a policy."),
+    "publish": Entry("Sign device keys and firmware measurements as a CoRIM."),
     "verify": Entry("Check evidence against a policy."),
     "targets": Entry("List the built-in targets.", "attacks"),
     "build": Entry("Build a target's firmware.", "attacks"),

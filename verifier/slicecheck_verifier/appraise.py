@@ -1,5 +1,7 @@
 """bytes -> format reader -> signature chain -> Claims -> policy rules -> Appraisal. No I/O."""
 
+from datetime import UTC, datetime
+
 from msgspec import Struct
 
 from slicecheck_verifier.chain import authenticate
@@ -12,6 +14,8 @@ from slicecheck_verifier.policy.model import Policy
 from slicecheck_verifier.reason import Reason, mismatch
 from slicecheck_verifier.rules import nearest
 from slicecheck_verifier.rules.platform import check_platform, check_release, check_revocations
+from slicecheck_verifier.rules.prototype import check_unattested
+from slicecheck_verifier.rules.validity import anchor_in_force
 from slicecheck_verifier.rules.workload import check_workload
 
 MIN_NONCE_SIZE = 8
@@ -41,12 +45,18 @@ def challenge_for(nonce: bytes) -> bytes:
 
 
 def appraise(
-    token: bytes, policy: Policy, *, nonce: bytes | None, cache: PlatformCache | None = _SHARED_CACHE
+    token: bytes,
+    policy: Policy,
+    *,
+    nonce: bytes | None,
+    now: datetime | None = None,
+    cache: PlatformCache | None = _SHARED_CACHE,
 ) -> Appraisal:
     """Judge one token. Bad evidence of any kind is a result with reasons, never an exception.
 
     `nonce` is the 8 to 64 bytes that the guest was asked to attest to. None skips that check, and so
     accepts a replay. `cache` changes the time taken and never the result; None does without one.
+    `now`, with a time zone, is when approvals must be valid; by default, the present.
     """
     challenge = None if nonce is None else challenge_for(nonce)
     try:
@@ -56,6 +66,9 @@ def appraise(
 
     claims = evidence.claims
     anchor = authenticate(evidence, policy.anchors_for(claims.platform.instance_id), cache)
+    now = now or datetime.now(UTC)
+    if not isinstance(anchor, list):
+        anchor = anchor_in_force(policy, anchor, claims.platform, now)
     if isinstance(anchor, list):
         return Appraisal(tuple(anchor))
 
@@ -64,8 +77,11 @@ def appraise(
         reasons.append(mismatch("nonce", challenge, claims.guest.challenge))
     reasons += check_revocations(policy.revoked, claims, anchor.key)
     reasons += check_platform(policy.platform, claims.platform)
-    firmware, wrong_firmware = nearest("firmware", policy.firmware, check_release, claims)
-    workload, wrong_workload = nearest("workload", policy.workloads, check_workload, claims)
+    if claims.guest.prototype:
+        firmware, wrong_firmware = None, list(check_unattested(policy))
+    else:
+        firmware, wrong_firmware = nearest("firmware", policy.firmware, check_release, claims, now)
+    workload, wrong_workload = nearest("workload", policy.workloads, check_workload, claims, now)
     reasons += wrong_firmware + wrong_workload
     reasons += check_isolation(policy.platform, claims)
     return Appraisal(tuple(reasons), claims, anchor.name, firmware, workload)

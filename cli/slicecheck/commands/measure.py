@@ -7,8 +7,9 @@ import click
 from slicecheck.exits import UsageError
 from slicecheck_sdk.layout import Range
 from slicecheck_verifier.measure import GuestImage, measure_firmware, measure_workload, whole_policy
-from slicecheck_verifier.policy.files import load_key, policy_text, tables_text
+from slicecheck_verifier.policy.files import load_key, load_tables, policy_text, tables_text
 from slicecheck_verifier.policy.model import DeviceWindow
+from slicecheck_verifier.rim import RealmLayout, measure_realm
 
 WINDOW_FLAGS = ("per-core", "read-only", "shared")
 UNITS = {"K": 10, "M": 20, "G": 30}
@@ -88,6 +89,7 @@ def _window(text: str) -> DeviceWindow:
     metavar="NAME=BASE:SIZE[,FLAG...]",
     help=f"A device that the guest holds, and its registers. Flags: {', '.join(WINDOW_FLAGS)}.",
 )
+@click.option("--realm", type=click.Path(path_type=Path), metavar="LAYOUT", help="A CCA realm, in TOML.")
 def command(
     image: tuple[GuestImage, ...],
     entry_offset: int,
@@ -101,24 +103,27 @@ def command(
     key: Path | None,
     memory: tuple[Range, ...],
     window: tuple[DeviceWindow, ...],
+    realm: Path | None,
 ) -> None:
-    """Compute a slice's reference values from a build's files.
+    """Compute a slice's or a CCA realm's reference values from a build's files.
 
     Prints tables to append to a policy or, with --key, a whole policy. Each file is hashed as it is, so
     give the flat binary that the machine loads. Options that name a file, range or device can be repeated.
     """
+    if realm and (image or key):
+        raise UsageError("--realm prints a table to append to a policy, and takes neither --image nor --key")
     if key and not (image and firmware and memory):
         raise UsageError("a whole policy needs --image, --firmware and --memory as well as --key")
     if not key and (memory or window):
         raise UsageError("--memory and --window describe a whole policy, which needs --key")
-    if not image and not firmware:
-        raise UsageError("nothing to measure: give --image NAME=FILE or --firmware NAME=FILE")
+    if not (image or firmware or realm):
+        raise UsageError("nothing to measure: give --image NAME=FILE, --firmware NAME=FILE or --realm LAYOUT")
     if not image and (entry_offset or command_line or device or min_cores or min_memory):
         raise UsageError("the options that describe a guest need --image")
     if len(dict(firmware)) != len(firmware):
         raise UsageError("two firmware components have the same name")
     releases = [measure_firmware(release, dict(firmware))] if firmware else []
-    workloads = []
+    workloads = [measure_realm(name, load_tables(realm, RealmLayout))] if realm else []
     if image:
         workload = measure_workload(
             name,

@@ -4,9 +4,10 @@ import msgspec
 
 from slicecheck_sdk.layout import Device
 from slicecheck_verifier.chain import authenticate
-from slicecheck_verifier.claims import Claims, Guest
+from slicecheck_verifier.claims import Claims, Guest, PrototypeReport
 from slicecheck_verifier.errors import MalformedError
 from slicecheck_verifier.formats import read_evidence
+from slicecheck_verifier.formats.evidence import Evidence
 from slicecheck_verifier.isolation.tree import command_line
 from slicecheck_verifier.keys import PublicKey
 from slicecheck_verifier.policy import model
@@ -23,6 +24,8 @@ def draft_policy(token: bytes, key: PublicKey) -> Policy | list[Reason]:
         evidence = read_evidence(token)
     except MalformedError as error:
         return [Reason("format", str(error))]
+    if report := evidence.claims.guest.prototype:
+        return _prototype_policy(evidence, report, key)
     instance_id = None if evidence.names_its_key else model.InstanceId(evidence.claims.platform.instance_id)
     anchor = authenticate(evidence, [model.TrustAnchor("machine", key, instance_id)])
     if isinstance(anchor, list):
@@ -34,6 +37,17 @@ def draft_policy(token: bytes, key: PublicKey) -> Policy | list[Reason]:
         )
     except ValueError as error:
         return [Reason("format", f"no policy can describe this evidence: {error}")]
+
+
+def _prototype_policy(evidence: Evidence, report: PrototypeReport, key: PublicKey) -> Policy | list[Reason]:
+    """Pins all that this format has. A key that the signature discloses is revoked, as anyone can use it."""
+    anchor = model.TrustAnchor("machine", key)
+    faults = authenticate(evidence, [anchor])
+    if isinstance(faults, list) and any(reason.rule != "weak-signature" for reason in faults):
+        return faults
+    revoked = model.Revoked(frozenset([key] if isinstance(faults, list) else []))
+    guest = model.Workload("guest", kernel=Digest(report.kernel), min_cores=report.cores, min_memory=report.memory)
+    return Policy(1, (anchor,), revoked, model.PlatformRules(lifecycles=("unknown",)), (), (guest,))
 
 
 def window_of(device: Device) -> model.DeviceWindow:
@@ -90,7 +104,9 @@ def _workload(guest: Guest) -> model.Workload:
         )
     else:
         workload = model.Workload(
-            "guest", rim=_digest(guest.rim), personalisation=_hex(guest.personalisation)
+            "guest",
+            rim=_digest(guest.rim),
+            personalisation=model.Personalisation(guest.personalisation) if guest.personalisation else None,
         )
     registers = {str(index): Digest(value) for index, value in enumerate(guest.registers)}
     return msgspec.structs.replace(workload, registers=registers)

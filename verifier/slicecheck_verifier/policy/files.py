@@ -2,50 +2,82 @@
 
 import json
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 
 from slicecheck_verifier.errors import VerifierError
 from slicecheck_verifier.keys import PublicKey, read_key
-from slicecheck_verifier.policy.model import Hex, Policy
+from slicecheck_verifier.policy.model import SECTIONS, Hex, Policy, PolicyFile
 
 MAX_FILE_SIZE = 16 << 20
 _IN_HEX = {"base", "size", "offset", "entry_offset", "min_memory"}
 
+T = TypeVar("T")
+
 
 def load_policy(path: Path) -> Policy:
     """Raises VerifierError, naming the file and the place in it."""
+    return _load(path, parse_policy)
+
+
+def load_tables(path: Path, kind: type[T]) -> T:
+    """Another TOML file that spells hex, keys and paths as a policy does."""
+    return _load(path, partial(_parse, kind))
+
+
+def _load(path: Path, parse: Callable[[str, Path], T]) -> T:
     try:
-        return parse_policy(_read(path).decode("utf-8-sig"), path.parent)
+        return parse(read_limited(path).decode("utf-8-sig"), path.parent)
     except UnicodeDecodeError as error:
-        raise VerifierError(f"{path}: a policy is TOML in UTF-8, and this file is not UTF-8") from error
+        raise VerifierError(f"{path}: expected TOML in UTF-8, and this file is not UTF-8") from error
     except VerifierError as error:
         raise VerifierError(f"{path}: {error}") from error
 
 
 def load_key(path: Path) -> PublicKey:
     try:
-        return read_key(_read(path))
+        return read_key(read_limited(path))
     except VerifierError as error:
         raise VerifierError(f"{path}: {error}") from error
 
 
 def parse_policy(text: str, folder: Path) -> Policy:
     """Paths in the policy are relative to `folder`."""
+    file = _parse(PolicyFile, text, folder)
+    entries = {section: list(getattr(file, section)) for section in SECTIONS}
+    for index, source in enumerate(file.corims):
+        # Imported here so that a policy without a CoRIM does not pay for it.
+        from slicecheck_verifier.corim.source import provided_by
+
+        try:
+            for section, entry in provided_by(source, read_limited(source.file), file.revoked):
+                entries[section].append(entry)
+        except (VerifierError, OSError) as error:
+            cause = error.strerror if isinstance(error, OSError) else error
+            raise VerifierError(f"{source.file}: {cause} at `corims[{index}]`") from error
+    anchors, firmware, workloads = map(tuple, entries.values())
     try:
-        return msgspec.convert(tomllib.loads(text), Policy, dec_hook=partial(_decode, folder))
+        return Policy(file.version, anchors, file.revoked, file.platform, firmware, workloads)
+    except ValueError as error:
+        raise VerifierError(str(error)) from error
+
+
+def _parse(kind: type[T], text: str, folder: Path) -> T:
+    try:
+        return msgspec.convert(tomllib.loads(text), kind, dec_hook=partial(_decode, folder))
     except RecursionError as error:
-        raise VerifierError("the policy is nested too deeply") from error
+        raise VerifierError("the file is nested too deeply") from error
     except (ValueError, msgspec.ValidationError) as error:
         message = str(error).replace("Object contains unknown field", "unknown key")
         message = message.replace("Object missing required field", "missing key")
         raise VerifierError(message.replace(" - at `$.", " at `")) from error
 
 
-def _read(path: Path) -> bytes:
+def read_limited(path: Path) -> bytes:
     with path.open("rb") as file:
         data = file.read(MAX_FILE_SIZE + 1)
     if len(data) > MAX_FILE_SIZE:
@@ -55,6 +87,10 @@ def _read(path: Path) -> bytes:
 
 def _decode(folder: Path, kind: type, value: object) -> object:
     """msgspec adds the location to a ValueError."""
+    if issubclass(kind, Path):
+        if not isinstance(value, str) or not value or "\0" in value:
+            raise ValueError("expected a path in quotes")
+        return folder / value
     if issubclass(kind, Hex):
         if not isinstance(value, str):
             raise ValueError("expected hex digits in quotes")

@@ -2,7 +2,9 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from datetime import datetime
 from functools import cached_property
+from pathlib import Path
 from typing import Annotated, ClassVar, Literal
 
 from msgspec import Meta, Struct
@@ -10,9 +12,13 @@ from msgspec import Meta, Struct
 from slicecheck_sdk.layout import Device, Range
 from slicecheck_verifier.claims import Lifecycle
 from slicecheck_verifier.keys import PublicKey
+from slicecheck_verifier.policy.versions import version_order
 
 Name = Annotated[str, Meta(min_length=1)]
 Count = Annotated[int, Meta(ge=0)]
+Moment = Annotated[datetime, Meta(tz=True)]
+Section = Literal["trust_anchors", "firmware", "workloads"]
+SECTIONS: tuple[Section, ...] = ("trust_anchors", "firmware", "workloads")
 
 
 class Hex(bytes):
@@ -29,8 +35,19 @@ class InstanceId(Hex):
     sizes = (33,)
 
 
+class Personalisation(Hex):
+    sizes = (64,)
+
+
 class Table(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     pass
+
+
+class Dated(Table, frozen=True, kw_only=True):
+    """An approval that may hold only for a period, both ends included."""
+
+    not_before: Moment | None = None
+    not_after: Moment | None = None
 
 
 def _require_distinct(what: str, names: Iterable[str]) -> None:
@@ -39,11 +56,12 @@ def _require_distinct(what: str, names: Iterable[str]) -> None:
             raise ValueError(f"{count} {what} are named {name!r}")
 
 
-class TrustAnchor(Table, frozen=True):
+class TrustAnchor(Dated, frozen=True):
     name: Name
     key: PublicKey
     instance_id: InstanceId | None = None
     """Limits the key to one machine."""
+    implementation_id: Digest | None = None
 
 
 class Revoked(Table, frozen=True):
@@ -89,12 +107,20 @@ class DeviceWindow(Table, frozen=True):
         return f"{place}{', read-only' if self.read_only else ''}"
 
 
+class Monitor(Table, frozen=True, kw_only=True):
+    """A firmware component that is known to give each guest cores of its own."""
+
+    name: str | None = None
+    digest: Digest
+
+
 class PlatformRules(Table, frozen=True):
     lifecycles: Annotated[tuple[Lifecycle, ...], Meta(min_length=1)] = ("secured",)
     min_security_version: Count | None = None
     allow_software_attester: bool = False
     memory: tuple[Region, ...] = ()
     devices: tuple[DeviceWindow, ...] = ()
+    core_gapping: Annotated[tuple[Monitor, ...], Meta(min_length=1)] | None = None
 
     def ram(self) -> tuple[Range, ...]:
         return tuple(Range(region.base, region.size) for region in self.memory)
@@ -102,19 +128,30 @@ class PlatformRules(Table, frozen=True):
 
 class ComponentPin(Table, frozen=True, kw_only=True):
     name: str | None = None
-    digest: Digest
+    digest: Digest | None = None
     signer: Digest | None = None
+    min_version: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.digest is None and None in (self.signer, self.min_version):
+            raise ValueError("this component needs `digest`, or both `signer` and `min_version`")
+        if self.min_version is not None and version_order(self.min_version) is None:
+            raise ValueError(f"expected a `min_version` such as 1.2.0, found {self.min_version!r}")
 
 
-class Release(Table, frozen=True):
+class Release(Dated, frozen=True):
     name: Name
     components: tuple[ComponentPin, ...]
     implementation_id: Digest | None = None
     configuration: Hex | None = None
+    configuration_mask: Hex | None = None
 
     def __post_init__(self) -> None:
         if not self.components:
             raise ValueError("this release pins nothing: give its components")
+        mask = self.configuration_mask
+        if mask is not None and (self.configuration is None or len(mask) != len(self.configuration)):
+            raise ValueError("`configuration_mask` needs a `configuration` of the same length")
 
 
 class ImagePin(Table, frozen=True):
@@ -123,7 +160,7 @@ class ImagePin(Table, frozen=True):
     digest: Digest
 
 
-class Workload(Table, frozen=True):
+class Workload(Dated, frozen=True):
     name: Name
     images: tuple[ImagePin, ...] = ()
     entry_offset: Count | None = None
@@ -133,18 +170,35 @@ class Workload(Table, frozen=True):
     min_memory: Count = 0
     min_private_cache_ways: Count = 0
     rim: Digest | None = None
-    personalisation: Hex | None = None
+    personalisation: Personalisation | None = None
     registers: dict[Literal["0", "1", "2", "3"], Digest] = {}
+    kernel: Digest | None = None
+    """For the Core Slicing prototype's report, which measures nothing else."""
 
     def __post_init__(self) -> None:
-        if not self.images and self.rim is None:
+        if self.kernel is not None and (self.images or self.rim or self.entry_offset is not None):
+            raise ValueError("`kernel` is for the prototype's report: drop `images`, `entry_offset` and `rim`")
+        if not self.images and self.rim is None and self.kernel is None:
             raise ValueError("this workload pins nothing: give `images` for a slice or `rim` for a realm")
         if self.rim is not None and (self.images or self.entry_offset is not None):
             raise ValueError("`rim` is for a realm, and `images` and `entry_offset` are for a slice")
         _require_distinct("images", (image.name for image in self.images))
 
 
-class Policy(Table, frozen=True, dict=True):
+class CorimSource(Table, frozen=True):
+    name: Name
+    file: Path
+    signer: PublicKey | None = None
+    unsigned: bool = False
+    provides: Annotated[tuple[Section, ...], Meta(min_length=1)] = ("trust_anchors", "firmware")
+    """Whoever runs the machines does not choose the tenant's workloads, unless the tenant says so."""
+
+    def __post_init__(self) -> None:
+        if (self.signer is not None) == self.unsigned:
+            raise ValueError("give either `signer` or, to trust the file as it is, `unsigned = true`")
+
+
+class Tables(Table, frozen=True):
     version: Literal[1]
     trust_anchors: tuple[TrustAnchor, ...] = ()
     revoked: Revoked = Revoked()
@@ -152,9 +206,22 @@ class Policy(Table, frozen=True, dict=True):
     firmware: tuple[Release, ...] = ()
     workloads: tuple[Workload, ...] = ()
 
+
+class PolicyFile(Tables, frozen=True):
+    corims: tuple[CorimSource, ...] = ()
+
     def __post_init__(self) -> None:
-        for key in ("trust_anchors", "firmware", "workloads"):
-            if not getattr(self, key):
+        _require_distinct("[[corims]] tables", (source.name for source in self.corims))
+
+
+class Policy(Tables, frozen=True, dict=True):
+    """What a CoRIM provided stands here as ordinary entries, each with the CoRIM's period."""
+
+    def __post_init__(self) -> None:
+        # The prototype's report measures no firmware. Every other format fails where none is approved.
+        optional = ("firmware",) if self.workloads and all(w.kernel for w in self.workloads) else ()
+        for key in SECTIONS:
+            if not getattr(self, key) and key not in optional:
                 raise ValueError(f"the policy pins no {key}: add a [[{key}]] table")
             _require_distinct(f"[[{key}]] tables", (entry.name for entry in getattr(self, key)))
         windows = {window.name for window in self.platform.devices}

@@ -1,27 +1,34 @@
 """The policy's rules. Each yields the reasons for which authentic claims fail it."""
 
 from collections.abc import Callable, Iterable, Sequence
+from datetime import datetime
 from typing import TypeVar
 
 from slicecheck_verifier.claims import Claims
 from slicecheck_verifier.policy.model import Release, Workload
 from slicecheck_verifier.reason import Reason
+from slicecheck_verifier.rules.validity import check_period
 
 Entry = TypeVar("Entry", Release, Workload)
 
 
 def nearest(
-    kind: str, entries: Sequence[Entry], check: Callable[[Entry, Claims], Iterable[Reason]], claims: Claims
+    kind: str,
+    entries: Sequence[Entry],
+    check: Callable[[Entry, Claims], Iterable[Reason]],
+    claims: Claims,
+    now: datetime,
 ) -> tuple[str | None, list[Reason]]:
     """The name of the first entry that the claims match in full, or else how the nearest one differs."""
     misses = []
     for entry in entries:
         reasons = list(check(entry, claims))
-        if not reasons:
+        lapsed = check_period(kind, entry.name, entry, now)
+        if not reasons and not lapsed:
             return entry.name, []
-        misses.append((entry.name, reasons))
+        misses.append(((len(reasons), len(lapsed)), entry.name, reasons + lapsed))
     if not misses:
         return None, [Reason(kind, f"the policy approves no {kind}")]
-    name, reasons = min(misses, key=lambda miss: len(miss[1]))
+    _, name, reasons = min(misses, key=lambda miss: miss[0])
     note = f" (nearest {kind}: {name})" if len(entries) > 1 else ""
     return None, [Reason(reason.rule, reason.message + note) for reason in reasons]

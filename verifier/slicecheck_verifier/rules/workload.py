@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from slicecheck_verifier.claims import Claims, Host, Slice
+from slicecheck_verifier.claims import Claims, Slice
 from slicecheck_verifier.isolation.tree import command_line
 from slicecheck_verifier.policy.model import Workload
 from slicecheck_verifier.reason import Reason, mismatch
@@ -11,20 +11,22 @@ from slicecheck_verifier.reason import Reason, mismatch
 def check_workload(workload: Workload, claims: Claims) -> Iterator[Reason]:
     guest, owned = claims.guest, claims.guest.slice
     for rule, expected, actual in (
+        ("kernel", workload.kernel, guest.prototype and guest.prototype.kernel),
         ("rim", workload.rim, guest.rim),
         ("personalisation", workload.personalisation, guest.personalisation),
     ):
         if expected is not None and expected != actual:
             yield mismatch(rule, expected, actual)
     for index, expected in workload.registers.items():
-        if expected != guest.registers[int(index)]:
-            yield mismatch("registers", expected, guest.registers[int(index)], f"register {index}")
+        actual = guest.registers[int(index)] if guest.registers else None
+        if expected != actual:
+            yield mismatch("registers", expected, actual, f"register {index}")
     if owned:
         yield from _check_images(workload, owned)
         yield from _check_start(workload, owned)
     else:
         yield from _needs_a_slice(workload)
-    yield from _check_amounts(workload, owned, claims.platform.host)
+    yield from _check_amounts(workload, claims)
 
 
 def _needs_a_slice(workload: Workload) -> Iterator[Reason]:
@@ -63,8 +65,11 @@ def _check_start(workload: Workload, owned: Slice) -> Iterator[Reason]:
         yield mismatch("devices", _listed(workload.devices or ()), _listed(names))
 
 
-def _check_amounts(workload: Workload, owned: Slice | None, host: Host | None) -> Iterator[Reason]:
+def _check_amounts(workload: Workload, claims: Claims) -> Iterator[Reason]:
+    owned, host = claims.guest.slice, claims.platform.host
     cores = memory = ways = None
+    if report := claims.guest.prototype:
+        cores, memory = report.cores, report.memory
     if owned and host:
         cores = len(set(owned.resources.cores))
         memory = sum(span.size for span in owned.resources.memory)

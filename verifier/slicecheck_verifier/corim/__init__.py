@@ -1,0 +1,1 @@
+"""CoRIM: trust anchors and reference values that somebody else publishes."""
