@@ -1,5 +1,7 @@
 """Attacks on the cache of verified platform parts. Each runs against a cache that knows the machine."""
 
+from datetime import UTC, datetime
+
 import cbor2
 import pytest
 from msgspec.structs import replace
@@ -11,6 +13,8 @@ from slicecheck_verifier.formats.platform_cache import PlatformCache
 from slicecheck_verifier.keys import PublicKey
 from slicecheck_verifier.policy.model import Digest, InstanceId, Revoked
 from slicecheck_verifier.testing import NONCE, RealmAttester, Signer, SliceAttester
+
+NOW = datetime(2027, 1, 1, tzinfo=UTC)
 
 
 def parts_of(token):
@@ -41,8 +45,8 @@ class Known:
 
     def rules(self, token=None, nonce=NONCE, **changes):
         token, policy = token or self.token, replace(self.policy, **changes)
-        appraisal = appraise(token, policy, nonce=nonce, cache=self.cache)
-        assert appraisal == appraise(token, policy, nonce=nonce, cache=None)
+        appraisal = appraise(token, policy, nonce=nonce, now=NOW, cache=self.cache)
+        assert appraisal == appraise(token, policy, nonce=nonce, now=NOW, cache=None)
         return {reason.rule for reason in appraisal.reasons}
 
     def anchors(self, **changes):
@@ -116,6 +120,11 @@ def test_trust_carried_to_another_key_under_the_same_name(known):
 
 def test_trust_carried_to_the_same_key_limited_to_another_machine(known):
     assert known.rules(trust_anchors=known.anchors(instance_id=InstanceId(bytes(33)))) == {"trust-anchor"}
+
+
+def test_trust_that_outlives_the_anchor(known):
+    expired = known.anchors(not_after=datetime(2020, 1, 1, tzinfo=UTC))
+    assert known.rules(trust_anchors=expired) == {"trust-anchor"}
 
 
 def test_anchor_name_carried_from_another_policy(known):

@@ -1,13 +1,10 @@
 """COSE_Sign1 and COSE_Key (RFC 9052), for ES256 and ES384."""
 
-from functools import lru_cache
-
 import cbor2
 
 from slicecheck_verifier.errors import MalformedError
 from slicecheck_verifier.formats import cbor
 from slicecheck_verifier.formats.evidence import Signed
-from slicecheck_verifier.formats.platform_cache import MAX_ENTRIES
 from slicecheck_verifier.keys import CURVES, UNCOMPRESSED, Curve, PublicKey
 
 HEADER_ALGORITHM, HEADER_CRITICAL = 1, 2
@@ -17,8 +14,6 @@ KEY_TYPE_EC2 = 2
 _BY_ALGORITHM = {curve.cose_algorithm: curve for curve in CURVES}
 _BY_PLAIN_HEADER = {cbor2.dumps({HEADER_ALGORITHM: curve.cose_algorithm}): curve for curve in CURVES}
 _BY_CURVE = {curve.cose_curve: curve for curve in CURVES}
-# A machine uses one attestation key for many tokens, and loading a point is slow.
-_key_at = lru_cache(MAX_ENTRIES)(PublicKey)
 
 
 def to_be_signed(protected: bytes, payload: bytes) -> bytes:
@@ -53,7 +48,7 @@ def _read_header(protected: bytes, where: str) -> Curve:
 
 def read_point(point: bytes, where: str) -> PublicKey:
     try:
-        return _key_at(point)
+        return PublicKey(point)
     except ValueError as error:
         raise MalformedError(f"{where}: {error}") from error
 
