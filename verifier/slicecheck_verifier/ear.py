@@ -31,7 +31,9 @@ ENCRYPTED, ISOLATED, VISIBLE = 2, 32, 96
 
 _CLAIM_BY_RULE = {
     **dict.fromkeys(("revoked", "nonce"), ("instance-identity", CONTRAINDICATED)),
-    **dict.fromkeys(("firmware", "image", "entry", "rim", "registers"), ("executables", UNRECOGNISED_CODE)),
+    **dict.fromkeys(
+        ("firmware", "image", "entry", "rim", "registers", "kernel"), ("executables", UNRECOGNISED_CODE)
+    ),
     **dict.fromkeys(("isolation", "overlap"), ("runtime-opaque", VISIBLE)),
     "security-version": ("executables", CONTRAINDICATED),
     "software-attester": ("hardware", UNRECOGNISED),

@@ -54,7 +54,7 @@ def _point(key: object) -> bytes:
 def _keys_in_text(text: str) -> Iterator[object]:
     if "PRIVATE KEY-----" in text:
         raise ValueError(PRIVATE)
-    if text.lstrip().startswith(("{", "[")):
+    if text.lstrip().startswith(("{", "[")) or '"kty"' in text:
         try:
             yield from _keys_in_json(json.loads(text, object_pairs_hook=_without_repeats))
         except json.JSONDecodeError as error:
@@ -92,7 +92,7 @@ def _keys_in_json(value: object) -> Iterator[object]:
                 yield ec.EllipticCurvePublicNumbers(next(numbers), next(numbers), _CURVES[name]).public_key()
             except ValueError:
                 raise ValueError(f"the JWK's x and y are not a point on {name}") from None
-        case {"kty": _}:
+        case {"kty": _} | {"crv": _}:
             raise ValueError('expected a JWK with "kty": "EC", "crv": "P-256" or "P-384", "x" and "y"')
         case dict() | list():
             for item in value.values() if isinstance(value, dict) else value:

@@ -14,6 +14,7 @@ from slicecheck.report.model import Result, Status, report
 from slicecheck.report.output import finish, report_options, ticker
 from slicecheck_verifier.appraise import appraise, challenge_for
 from slicecheck_verifier.batch import Judged, Verdict, condense, cross_check
+from slicecheck_verifier.claims import PROTOTYPE
 from slicecheck_verifier.errors import VerifierError
 from slicecheck_verifier.policy.files import load_policy
 from slicecheck_verifier.policy.model import Policy
@@ -55,6 +56,8 @@ def _outcome(verdict: Verdict, fresh: bool) -> tuple[Status, str, dict[str, obje
     message = f"workload {verdict.workload!r} on release {verdict.firmware!r}"
     if verdict.is_slice:
         message += ", every core confined"
+    elif verdict.format == PROTOTYPE:
+        message = f"workload {verdict.workload!r}; this format cannot attest firmware or isolation"
     return "pass", message if fresh else f"{message}; freshness not checked", details
 
 

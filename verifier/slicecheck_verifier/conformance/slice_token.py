@@ -142,7 +142,8 @@ def _agreement(guest: dict[Any, Any]) -> Iterator[str]:
         if ids and type(guest.get(st.ID)) is int and guest[st.ID] not in ids:
             yield f"{_place(key)}: expected a list that holds this slice's id, {guest[st.ID]}"
     cores = shapes.as_list(shapes.as_map(guest.get(st.RESOURCES)).get(st.CORES))
-    filtered = [shapes.as_map(state).get(st.CORE) for state in shapes.as_list(guest.get(st.FILTERS))]
+    states = shapes.as_list(guest.get(st.FILTERS))
+    filtered: list[Any] = [shapes.as_map(state).get(st.CORE) for state in states]
     comparable = cores and filtered and all(type(core) is int for core in cores + filtered)
     if comparable and sorted(set(cores)) != sorted(filtered):
         expected, found = shapes.shown(cores), shapes.shown(filtered)

@@ -46,7 +46,9 @@ def _prototype_policy(evidence: Evidence, report: PrototypeReport, key: PublicKe
     if isinstance(faults, list) and any(reason.rule != "weak-signature" for reason in faults):
         return faults
     revoked = model.Revoked(frozenset([key] if isinstance(faults, list) else []))
-    guest = model.Workload("guest", kernel=Digest(report.kernel), min_cores=report.cores, min_memory=report.memory)
+    guest = model.Workload(
+        "guest", kernel=Digest(report.kernel), min_cores=report.cores, min_memory=report.memory
+    )
     return Policy(1, (anchor,), revoked, model.PlatformRules(lifecycles=("unknown",)), (), (guest,))
 
 

@@ -177,7 +177,9 @@ class Workload(Dated, frozen=True):
 
     def __post_init__(self) -> None:
         if self.kernel is not None and (self.images or self.rim or self.entry_offset is not None):
-            raise ValueError("`kernel` is for the prototype's report: drop `images`, `entry_offset` and `rim`")
+            raise ValueError(
+                "`kernel` is for the prototype's report: drop `images`, `entry_offset` and `rim`"
+            )
         if not self.images and self.rim is None and self.kernel is None:
             raise ValueError("this workload pins nothing: give `images` for a slice or `rim` for a realm")
         if self.rim is not None and (self.images or self.entry_offset is not None):
