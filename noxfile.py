@@ -2,6 +2,7 @@
 
 import sys
 import time
+import tomllib
 from pathlib import Path
 
 import nox
@@ -41,6 +42,15 @@ def run_stages(session: nox.Session, stages: dict[str, list[Path | str]]) -> Non
 def test(session: nox.Session) -> None:
     """Lint, types, import layers and tests. With arguments, pytest alone."""
     run_stages(session, {"pytest": [*CHECKS["pytest"], *session.posargs]} if session.posargs else CHECKS)
+
+
+@nox.session(venv_backend="venv")
+def oldest(session: nox.Session) -> None:
+    """The tests that decode evidence and keys, on the oldest libraries that we allow."""
+    dependencies = tomllib.loads(Path("pyproject.toml").read_text())["project"]["dependencies"]
+    session.install("-e", ".", "pytest", "hypothesis", *(line.replace(">=", "==") for line in dependencies))
+    names = ("cca", "conformance", "input_forms", "prototype", "public_reports", "slice_token")
+    session.run("pytest", *(f"tests/verifier/test_{name}.py" for name in names))
 
 
 @nox.session
