@@ -20,6 +20,7 @@ MISTAKES = {
     "only a version": ("version = 1", "pins no trust_anchors"),
     "later version": (TEXT.replace("version = 1", "version = 2", 1), "at `version`"),
     "not TOML": ("version = 1\n[[", "document"),
+    "no-break space": ("version =\xa01", "(at line 1, column 10), found '\\xa0'"),
     "misspelt key": (TEXT.replace("min_cores", "min_core"), "unknown key `min_core` at `workloads[0]`"),
     "no workload": (TEXT.partition("[[workloads]]")[0], "pins no workloads"),
     "empty workload": (TEXT + '[[workloads]]\nname = "any"', "for a realm at `workloads[1]`"),

@@ -59,7 +59,9 @@ def _reference(value: object, where: str) -> Release | Workload:
     name = kind.optional(wire.CLASS_MODEL, str)
     try:
         if any(key == "cca.rim" or wire.REGISTERS in values for key, values in measurements):
-            return _realm(name or "realm", measurements)
+            realm = _realm(name or "realm", measurements)
+            _check_subject(realm, environment, kind)
+            return realm
         environment.only(wire.CLASS)
         return _release(name or "firmware", _implementation(kind), measurements)
     except ValueError as error:
@@ -133,6 +135,16 @@ def _realm(name: str, measurements: list[Measurement]) -> Workload:
         personalisation=model.Personalisation(found["rpv"]) if "rpv" in found else None,
         registers={index: Digest(found[rem]) for rem, index in _REMS.items() if rem in found},
     )
+
+
+def _check_subject(realm: Workload, environment: Fields, kind: Fields) -> None:
+    """A realm is identified by its RIM. The older profile's class id is only its owner's label."""
+    kind.only(wire.CLASS_ID, wire.CLASS_VENDOR, wire.CLASS_MODEL)
+    for fields, key in ((environment, wire.INSTANCE), (kind, wire.CLASS_ID)):
+        if key not in fields or (fields is kind and wire.tag_of(fields.at(key)[0]) == wire.TAG_UUID):
+            continue
+        if _tagged(Digest, *fields.at(key), wire.TAG_BYTES) != realm.rim:
+            raise ValueError("the realm's id is not its RIM")
 
 
 def _realm_values(key: object, values: Fields) -> Iterator[tuple[str, bytes]]:

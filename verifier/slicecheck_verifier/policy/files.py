@@ -1,6 +1,7 @@
 """Policies as TOML."""
 
 import json
+import re
 import tomllib
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
@@ -69,12 +70,21 @@ def parse_policy(text: str, folder: Path) -> Policy:
 def _parse(kind: type[T], text: str, folder: Path) -> T:
     try:
         return msgspec.convert(tomllib.loads(text), kind, dec_hook=partial(_decode, folder))
+    except tomllib.TOMLDecodeError as error:
+        raise VerifierError(f"not TOML: {error}{_culprit(text, str(error))}") from error
     except RecursionError as error:
         raise VerifierError("the file is nested too deeply") from error
     except (ValueError, msgspec.ValidationError) as error:
         message = str(error).replace("Object contains unknown field", "unknown key")
         message = message.replace("Object missing required field", "missing key")
         raise VerifierError(message.replace(" - at `$.", " at `")) from error
+
+
+def _culprit(text: str, message: str) -> str:
+    """The character at fault, which an editor may not show: a no-break space, or a curly quote."""
+    place = re.search(r"line (\d+), column (\d+)\)$", message)
+    found = place and text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1]
+    return f", found {found!a}" if found else ""
 
 
 def read_limited(path: Path) -> bytes:

@@ -20,12 +20,13 @@ def nearest(
     now: datetime,
 ) -> tuple[str | None, list[Reason]]:
     """The name of the first entry that the claims match in full, or else how the nearest one differs."""
+    for entry in entries:
+        # One reason is enough to pass over an entry. The rest matter only if none matches.
+        if next(iter(check(entry, claims)), None) is None and not check_period(kind, entry.name, entry, now):
+            return entry.name, []
     misses = []
     for entry in entries:
-        reasons = list(check(entry, claims))
-        lapsed = check_period(kind, entry.name, entry, now)
-        if not reasons and not lapsed:
-            return entry.name, []
+        reasons, lapsed = list(check(entry, claims)), check_period(kind, entry.name, entry, now)
         misses.append(((len(reasons), len(lapsed)), entry.name, reasons + lapsed))
     if not misses:
         return None, [Reason(kind, f"the policy approves no {kind}")]
