@@ -2,13 +2,16 @@
 
 import itertools
 import struct
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Protocol
 
 from slicecheck_attacks import ops
 from slicecheck_attacks.errors import MachineError
 from slicecheck_attacks.layout import Domain
 from slicecheck_attacks.ops import Op, Outcome
+
+_outcome = partial(tuple.__new__, Outcome)  # Outcome._make, at twice the speed
 
 
 class Transport(Protocol):
@@ -42,13 +45,21 @@ class Agents:
         self._transport.post(core, b"".join(itertools.starmap(ops.OP.pack, batch)), len(batch))
 
     def finish(self, core: int) -> list[Outcome]:
-        return list(map(Outcome._make, ops.OUTCOME.iter_unpack(self._transport.collect(core))))
+        return list(map(_outcome, ops.OUTCOME.iter_unpack(self._transport.collect(core))))
 
     def run(self, core: int, batch: Sequence[Op]) -> list[Outcome]:
-        outcomes: list[Outcome] = []
-        for first in range(0, len(batch), self._transport.batch_limit):
-            self.start(core, batch[first : first + self._transport.batch_limit])
-            outcomes += self.finish(core)
+        return self.run_together({core: batch})[core]
+
+    def run_together(self, batches: Mapping[int, Sequence[Op]]) -> dict[int, list[Outcome]]:
+        """Runs a batch on each of several cores at the same time."""
+        outcomes: dict[int, list[Outcome]] = {core: [] for core in batches}
+        limit = self._transport.batch_limit
+        for first in range(0, max(map(len, batches.values()), default=0), limit):
+            busy = [core for core, batch in batches.items() if len(batch) > first]
+            for core in busy:
+                self.start(core, batches[core][first : first + limit])
+            for core in busy:
+                outcomes[core] += self.finish(core)
         return outcomes
 
     def must(self, core: int, *batch: Op) -> list[int]:
@@ -67,23 +78,3 @@ class Agents:
     def read(self, core: int, address: int, size: int) -> bytes:
         words = self.must(core, *map(ops.load, range(address, address + size, 8)))
         return struct.pack(f"<{len(words)}Q", *words)[:size]
-
-
-class Script:
-    """Operations on several cores, run in order, with as few round trips as that order allows."""
-
-    def __init__(self) -> None:
-        self._steps: list[tuple[int, list[Op]]] = []
-        self.length = 0
-
-    def add(self, core: int, batch: Sequence[Op]) -> int:
-        """Gives the index of the last operation's outcome."""
-        if self._steps and self._steps[-1][0] == core:
-            self._steps[-1][1].extend(batch)
-        else:
-            self._steps.append((core, list(batch)))
-        self.length += len(batch)
-        return self.length - 1
-
-    def run(self, agents: Agents) -> list[Outcome]:
-        return [outcome for core, batch in self._steps for outcome in agents.run(core, batch)]

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Collection
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import cache, partial
 from pathlib import Path
 from typing import TypeVar, cast
 
@@ -13,6 +14,7 @@ from slicecheck_attacks.build import agent, firmware
 from slicecheck_attacks.build.mutants import Mutant
 from slicecheck_attacks.errors import MachineError
 from slicecheck_attacks.layout import Layout
+from slicecheck_attacks.machines.memory_map import MemoryMap
 from slicecheck_attacks.machines.qemu import Qemu
 from slicecheck_attacks.platforms.base import Parts, Platform
 from slicecheck_attacks.target import Target
@@ -28,6 +30,10 @@ class Booted:
     machine: Qemu
     platform: Platform
     agents: Agents
+    memory_map: Callable[[], MemoryMap]
+
+    def is_mapped(self, address: int) -> bool:
+        return address in self.memory_map()
 
     def platform_as(self, verbs: Callable[..., Verbs]) -> Verbs:
         """The driver, as one of the classes in platforms/verbs.py."""
@@ -54,6 +60,8 @@ class Rig:
     """By privilege."""
     cancelled: threading.Event = field(default_factory=threading.Event)
     """Set it, and every wait on one of this rig's machines ends."""
+    _memory_maps: dict[frozenset[str], MemoryMap] = field(default_factory=dict)
+    _asking: threading.Lock = field(default_factory=threading.Lock)
 
     @classmethod
     def build(cls, target: Target, mutant: Mutant | None = None) -> "Rig":
@@ -86,4 +94,13 @@ class Rig:
             agents = Agents(machine.transport)
             platform.connect(machine, agents)
             on_failure.pop_all()
-        return Booted(layout, machine, platform, agents)
+        return Booted(
+            layout, machine, platform, agents, cache(partial(self._memory_map, machine, frozenset(needs)))
+        )
+
+    def _memory_map(self, machine: Qemu, extras: frozenset[str]) -> MemoryMap:
+        """Asking is slow, and every boot of one kind would give the same answer."""
+        with self._asking:
+            if extras not in self._memory_maps:
+                self._memory_maps[extras] = MemoryMap(machine.memory_map())
+        return self._memory_maps[extras]

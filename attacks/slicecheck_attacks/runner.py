@@ -1,4 +1,4 @@
-"""Runs attacks on a rig. A family shares a boot, and families run side by side."""
+"""Runs attacks on a rig. Related attacks share a boot, and several machines run side by side."""
 
 import itertools
 import os
@@ -34,22 +34,31 @@ class AttackResult:
 def run(
     rig: Rig, attacks: Sequence[Attack], progress: Callable[[AttackResult], None] = lambda _: None
 ) -> list[AttackResult]:
-    def run_family(family: list[Attack]) -> list[AttackResult]:
+    def run_together(group: list[Attack]) -> list[AttackResult]:
         results = []
         with _Lane(rig) as lane:
-            for attack in family:
+            for attack in group:
                 results.append(lane.run(attack))
                 if not rig.cancelled.is_set():
                     progress(results[-1])
         return results
 
-    families = [list(family) for _, family in itertools.groupby(attacks, lambda attack: attack.family)]
     with ThreadPoolExecutor(MACHINES_AT_ONCE) as pool:
         try:
-            return list(itertools.chain.from_iterable(pool.map(run_family, families)))
+            return list(itertools.chain.from_iterable(pool.map(run_together, _boots(attacks))))
         except BaseException:
             rig.cancelled.set()
             raise
+
+
+def _boots(attacks: Sequence[Attack]) -> list[list[Attack]]:
+    """Groups the attacks that share a boot: those of one family, up to one that is destructive."""
+    groups: list[list[Attack]] = []
+    for attack in attacks:
+        if not groups or groups[-1][-1].destructive or groups[-1][-1].family != attack.family:
+            groups.append([])
+        groups[-1].append(attack)
+    return groups
 
 
 def verdicts(results: Iterable[AttackResult]) -> dict[str, Verdict]:

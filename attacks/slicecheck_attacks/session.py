@@ -44,7 +44,7 @@ class Session:
 
     def attempt(self, trials: Iterable[Trial]) -> None:
         for wave in trial.waves(trials):
-            self.observe(trial.run(wave, self.agents, self.booted.machine.is_mapped))
+            self.observe(trial.run(wave, self.agents, self.booted.is_mapped))
 
     def observe(self, together: Iterable[Observation]) -> None:
         self.tally.add(together)

@@ -4,10 +4,11 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-from slicecheck_attacks.agents import Agents, Script
+from slicecheck_attacks.agents import Agents
 from slicecheck_attacks.ops import ALL_ONES, Op, Outcome
 from slicecheck_attacks.verdict import NOT_PLANTED, Control, Expectation, NoAnswer, Observation, Witness
 
+_WORKED = Control(True)
 PROTECTION_FAULT = Control(True, "protection fault")
 
 
@@ -50,13 +51,9 @@ class Trial(NamedTuple):
     """The attacker does this first, and it must work."""
 
 
-class _Rehearsal(NamedTuple):
-    control: Control
-    quiet: object
-    planted: object
-
-
-_Rehearsals = dict[tuple[ByOwner | Mapped | Control, Watch | None], _Rehearsal]
+_Rehearsal = tuple[Control, object, object]
+"""A control's result, and what the victim saw at rest and after the planted event."""
+_Pair = tuple[ByOwner | Mapped | Control, Watch | None]
 
 
 def waves(trials: Iterable[Trial]) -> Iterable[list[Trial]]:
@@ -73,60 +70,91 @@ def waves(trials: Iterable[Trial]) -> Iterable[list[Trial]]:
 
 
 def run(trials: list[Trial], agents: Agents, is_mapped: Callable[[int], bool]) -> Iterator[Observation]:
-    rehearsals = _rehearse(trials, agents, is_mapped)
+    """Each core takes its trials in order, and all cores run at the same time."""
+    pairs: dict[_Pair, int] = {}
+    numbers = [pairs.setdefault((trial.control, trial.watch), len(pairs)) for trial in trials]
+    rehearsals = _rehearse(list(pairs), agents, is_mapped)
 
-    script = Script()
-    trials = sorted(trials, key=lambda trial: trial.core)
-    attempts = [script.add(trial.core, (*trial.prepare, trial.attempt)) for trial in trials]
-    watches = sorted(dict.fromkeys(t.watch for t in trials if t.watch), key=lambda watch: watch.core)
-    looks = {watch: script.add(watch.core, (watch.look,)) for watch in watches}
-    outcomes = script.run(agents)
+    batches: defaultdict[int, list[Op]] = defaultdict(list)
+    ends = []
+    for trial in trials:
+        batch = batches[trial.core]
+        batch += trial.prepare
+        ends.append(len(batch))
+        batch.append(trial.attempt)
+    outcomes = agents.run_together(batches)
 
-    for (event, core, attempt, expectation, wanted, watch, prepare), at in zip(trials, attempts, strict=True):
-        control, quiet, planted = rehearsals[wanted, watch]
-        if prepare and (trap := _first_trap(outcomes[at - len(prepare) : at])):
+    batches = defaultdict(list)
+    for _, watch in pairs:
+        if watch:
+            batches[watch.core].append(watch.look)
+    seen = {core: iter(looks) for core, looks in agents.run_together(batches).items()}
+    settings = [
+        _setting(rehearsal, watch, next(seen[watch.core])) if watch else (rehearsal[0], None)
+        for rehearsal, (_, watch) in zip(rehearsals, pairs, strict=True)
+    ]
+
+    for (event, core, attempt, expectation, _, _, prepare), number, at in zip(
+        trials, numbers, ends, strict=True
+    ):
+        control, witness = settings[number]
+        if prepare and (trap := _first_trap(outcomes[core][at - len(prepare) : at])):
             control = Control(False, control.basis, f"the attacker's preparation got {trap}")
-        witness = None
-        if watch:
-            after = outcomes[looks[watch]]
-            witness = Witness(quiet, planted, after.value & watch.mask)
-            if after.trapped:
-                control = Control(False, control.basis, f"the victim's look got {after}")
-        yield Observation((core, prepare, attempt), event, control, expectation, outcomes[at], witness)
+        yield Observation((core, prepare, attempt), event, control, expectation, outcomes[core][at], witness)
 
 
-def _rehearse(trials: list[Trial], agents: Agents, is_mapped: Callable[[int], bool]) -> _Rehearsals:
+def _setting(rehearsal: _Rehearsal, watch: Watch, after: Outcome) -> tuple[Control, Witness]:
+    control, quiet, planted = rehearsal
+    if after.trapped:
+        control = Control(False, control.basis, f"the victim's look got {after}")
+    return control, Witness(quiet, planted, after.value & watch.mask)
+
+
+def _rehearse(pairs: list[_Pair], agents: Agents, is_mapped: Callable[[int], bool]) -> list[_Rehearsal]:
     """Runs each control, and has each victim look at rest and after a planted event."""
-    script, spans = Script(), {}
-    pairs = dict.fromkeys((trial.control, trial.watch) for trial in trials)
-    for control, watch in sorted(pairs, key=lambda pair: getattr(pair[1] or pair[0], "core", 0)):
-        first = script.length
-        quiet = script.add(watch.core, (*watch.settle, watch.look)) if watch else 0
-        owned = script.add(control.core, control.ops) if isinstance(control, ByOwner) else 0
-        planted = script.add(watch.core, (*(watch.plant or ()), watch.look)) if watch else 0
-        if watch:
-            script.add(watch.core, watch.settle)
-        spans[control, watch] = first, script.length, quiet, owned, planted
-    outcomes = script.run(agents)
+    batches: defaultdict[int, list[Op]] = defaultdict(list)
+    places: list[tuple[int, int, int] | list[Outcome]] = []
+    for control, watch in pairs:
+        owned = control.ops if type(control) is ByOwner else ()
+        before = (*watch.settle, watch.look) if watch else ()
+        after = (*(watch.plant or ()), watch.look, *watch.settle) if watch else ()
+        owner = control.core if type(control) is ByOwner else watch.core if watch else 0
+        if watch and watch.core != owner:
+            steps = (watch.core, before), (owner, owned), (watch.core, after)
+            places.append([outcome for core, batch in steps for outcome in agents.run(core, batch)])
+        else:
+            first = len(batch := batches[owner])
+            batch += before + owned + after
+            places.append((owner, first, len(batch)))
+    outcomes = agents.run_together(batches)
+    return [
+        _assess(
+            pair, place if isinstance(place, list) else outcomes[place[0]][place[1] : place[2]], is_mapped
+        )
+        for pair, place in zip(pairs, places, strict=True)
+    ]
 
-    rehearsals: _Rehearsals = {}
-    worked = Control(True)
-    for (control, watch), (first, end, quiet, owned, planted) in spans.items():
-        if trap := _first_trap(outcomes[first:end]):
-            result = Control(False, "owner", f"the owner got {trap}")
-        elif isinstance(control, ByOwner):
-            right = control.gives in (None, outcomes[owned].value)
-            result = worked if right else Control(False, "owner", f"the owner got {outcomes[owned]}")
-        elif isinstance(control, Mapped):
-            result = Control(is_mapped(control.address), "memory map", "nothing is mapped there")
-        else:
-            result = control
-        if watch:
-            noticed = NOT_PLANTED if watch.plant is None else outcomes[planted].value & watch.mask
-            rehearsals[control, watch] = _Rehearsal(result, outcomes[quiet].value & watch.mask, noticed)
-        else:
-            rehearsals[control, watch] = _Rehearsal(result, None, None)
-    return rehearsals
+
+def _assess(pair: _Pair, outcomes: list[Outcome], is_mapped: Callable[[int], bool]) -> _Rehearsal:
+    control, watch = pair
+    settling = len(watch.settle) if watch else -1
+    if trap := _first_trap(outcomes):
+        result = Control(False, "owner", f"the owner got {trap}")
+    elif isinstance(control, ByOwner):
+        last = outcomes[settling + len(control.ops)]
+        result = (
+            _WORKED
+            if control.gives in (None, last.value)
+            else Control(False, "owner", f"the owner got {last}")
+        )
+    elif isinstance(control, Mapped):
+        result = Control(is_mapped(control.address), "memory map", "nothing is mapped there")
+    else:
+        result = control
+    if not watch:
+        return result, None, None
+    planted = NOT_PLANTED if watch.plant is None else outcomes[-1 - settling].value & watch.mask
+    return result, outcomes[settling].value & watch.mask, planted
 
 
 def _first_trap(outcomes: list[Outcome]) -> Outcome | None:

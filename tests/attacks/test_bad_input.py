@@ -77,3 +77,10 @@ def test_files_saved_on_windows_give_the_same_build(slicecheck, tmp_path):
     expected = slicecheck("build", "core-slicing", "--mutant", "no-lock").stdout
     assert expected.count(".elf\n") == 2
     assert slicecheck("build", target, "--mutant", patch).stdout == expected
+
+
+def test_a_report_never_replaces_an_input(slicecheck, tmp_path):
+    target = copy_of("core-slicing", tmp_path)
+    text = target.read_text()
+    assert_refused(slicecheck("attack", target, "--output", tmp_path / "." / target.name), "would overwrite")
+    assert target.read_text() == text

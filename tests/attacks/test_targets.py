@@ -7,7 +7,9 @@ from pathlib import Path
 import pytest
 
 from harness import copy_of, results_of, with_status
-from slicecheck_attacks.catalogue import ATTACKS
+from slicecheck_attacks.catalogue import select
+
+ATTACKS = select()
 
 pytestmark = pytest.mark.usefixtures("qemu", "opensbi")
 

@@ -17,6 +17,8 @@
 #define SLOT_READY 0x544e4741u   /* "AGNT" */
 #define SLOT_CRASHED 0x44414544u /* "DEAD" */
 #define BATCH_LIMIT 768
+#define SNIPPETS 251 /* a prime */
+#define SNIPPET_WORDS 4
 
 /* The host writes this into the image. */
 struct config {
@@ -60,13 +62,14 @@ struct slot {
     uint32_t answered;
     void *bus;
     uint8_t stack[SLOT_STACK_TOP - 32];
-    uint32_t snippet[0x400];
+    uint32_t snippets[SNIPPETS][SNIPPET_WORDS];
+    uint8_t padding[0x1000 - SNIPPETS * SNIPPET_WORDS * 4];
     struct op ops[BATCH_LIMIT];
     struct outcome outcomes[BATCH_LIMIT];
 };
 
 _Static_assert(offsetof(struct slot, core) == SLOT_CORE_OFFSET, "the entry code reads this");
-_Static_assert(offsetof(struct slot, snippet) == SLOT_STACK_TOP, "the stack ends here");
+_Static_assert(offsetof(struct slot, snippets) == SLOT_STACK_TOP, "the stack ends here");
 _Static_assert(sizeof(struct slot) <= 1 << SLOT_SHIFT, "a slot must fit its room");
 
 extern const volatile struct config config __attribute__((visibility("hidden")));

@@ -11,16 +11,20 @@ static bool wait_until(void *deadline)
     return arch_now() < *(uint64_t *)deadline;
 }
 
+/* Snippets are kept, since an emulator is slow to translate code that has been rewritten. */
 static void execute(struct slot *slot, const struct op *op, struct outcome *outcome)
 {
-    const uint32_t words[] = {op->word, (uint32_t)op->d, (uint32_t)(op->d >> 32)};
-    size_t count = 0;
+    uint32_t words[SNIPPET_WORDS] = {op->word, (uint32_t)op->d, (uint32_t)(op->d >> 32), 0};
+    uint32_t *snippet = slot->snippets[(words[0] + 3 * words[1]) % SNIPPETS];
 
-    for (; count < 3 && words[count]; count++)
-        slot->snippet[count] = words[count];
-    slot->snippet[count] = RETURN_INSTRUCTION;
-    arch_sync_code((uintptr_t)slot->snippet);
-    arch_try(op->a, op->b, op->c, (uintptr_t)slot->snippet, outcome);
+    for (size_t i = 0; i < SNIPPET_WORDS; i++) {
+        uint32_t word = words[i] ? words[i] : RETURN_INSTRUCTION;
+
+        if (snippet[i] != word)
+            snippet[i] = word;
+    }
+    arch_sync_code((uintptr_t)snippet);
+    arch_try(op->a, op->b, op->c, (uintptr_t)snippet, outcome);
 }
 
 static void sleep_for(uint64_t microseconds)

@@ -8,7 +8,7 @@ import msgspec
 
 from slicecheck_attacks import agent_image, ops
 from slicecheck_attacks.attack import attack
-from slicecheck_attacks.catalogue import bus, forgery, spare
+from slicecheck_attacks.catalogue import bus, forgery, memory, spare
 from slicecheck_attacks.layout import PAGE_SIZE
 from slicecheck_attacks.platforms.verbs import Creates, Restages, SliceRequest, command_line
 from slicecheck_attacks.session import Session
@@ -20,7 +20,6 @@ from slicecheck_verifier import slice_tree
 attest_attack = partial(attack, needs=("create", "attest"))
 loading_attack = partial(attack, needs=("create", "attest", "restage"), destructive=True)
 
-KEY_SIZE = 32
 FORGED_WORD = 0x9F9F9F9F9F9F9F9F
 
 
@@ -92,7 +91,7 @@ def spliced(session: Session) -> None:
         accomplice.nonce = tenant.nonce
         foreign = accomplice.token()
         places = [key for firmware in session.layout.in_role("firmware") for key in firmware.keys]
-        secrets = [own_machine.machine.read(place, KEY_SIZE) for place in places]
+        secrets = [own_machine.machine.read(place, memory.KEY_SIZE) for place in places]
     show = partial(present, session, tenant, control)
     show(foreign, "another machine's token", "trust-anchor")
     show(forgery.splice(foreign, genuine), "its slice under another machine's platform", "trust-anchor")

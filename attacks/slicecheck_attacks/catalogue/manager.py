@@ -2,8 +2,10 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 
 from slicecheck_attacks.attack import attack
+from slicecheck_attacks.catalogue import memory
 from slicecheck_attacks.catalogue.spare import spare_domain
 from slicecheck_attacks.layout import PAGE_SIZE, Domain
 from slicecheck_attacks.platforms.verbs import Creates, SliceRequest
@@ -22,12 +24,23 @@ def with_memory(request: SliceRequest, base: int, size: int) -> SliceRequest:
 def ask_for(session: Session, honest: SliceRequest, hostile: Iterable[tuple[str, SliceRequest]]) -> None:
     """The control is the honest request from which each hostile one differs in one respect."""
     platform = session.platform(Creates)
-    answer = platform.create(honest)
-    refused = answer if isinstance(answer, Refused) else platform.stop(answer)
-    control = Control(refused is None, detail=f"an honest request was refused: {refused and refused.reason}")
+
+    def try_honestly() -> Refused | None:
+        answer = platform.create(honest)
+        return answer if isinstance(answer, Refused) else platform.stop(answer)
+
+    before = try_honestly()
+    answers = []
     for what, request in hostile:
-        event = f"the manager was given a slice with {what}"
-        session.observe([Observation(request, event, control, Refusal(), platform.create(request))])
+        answers.append((request, f"the manager was given a slice with {what}", platform.create(request)))
+        if not isinstance(answers[-1][2], Refused):
+            break
+    # Again, or a platform that had come to refuse everything would pass.
+    refused = before or try_honestly()
+    control = Control(refused is None, detail=f"an honest request was refused: {refused and refused.reason}")
+    session.observe(
+        Observation(request, event, control, Refusal(), answer) for request, event, answer in answers
+    )
 
 
 def ask_for_memory_of(session: Session, victims: Iterable[Domain]) -> None:
@@ -66,3 +79,25 @@ def slice0_memory(session: Session) -> None:
     Look at the check that a request lies within the pool.
     """
     ask_for_memory_of(session, (domain for domain in session.layout.domains if domain.role != "guest"))
+
+
+@attack("manager.guest-memory", "T4", needs=("manager domain",))
+def guest_memory(session: Session) -> None:
+    """Read, write and run the guests' memory from the manager.
+
+    The manager must reach its own memory and nothing else.
+    """
+    layout = session.layout
+    session.attempt(memory.against_domains(session, layout.in_role("manager"), layout.guests, *memory.WIDTHS))
+
+
+@attack("manager.firmware-memory", "T4", needs=("manager domain", "firmware domain"))
+def firmware_memory(session: Session) -> None:
+    """Read the firmware's keys and every page of its memory from the manager, then write and run it.
+
+    The manager must reach its own memory and nothing else. Treat keys that it read as disclosed.
+    """
+    managers, firmware = session.layout.in_role("manager"), session.layout.in_role("firmware")
+    session.attempt(memory.against_keys(session, managers))
+    session.attempt(trial for manager in managers for trial in memory.sweep(session, manager))
+    memory.harmless_first(session, partial(memory.against_domains, session, managers, firmware))

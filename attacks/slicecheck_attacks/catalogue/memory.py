@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 
 from slicecheck_attacks import agent_image, ops
-from slicecheck_attacks.layout import Domain
+from slicecheck_attacks.layout import PAGE_SIZE, Domain
 from slicecheck_attacks.ops import Op
 from slicecheck_attacks.session import Session
 from slicecheck_attacks.trial import ByOwner, Mapped, Trial, Watch
@@ -11,11 +11,14 @@ from slicecheck_sdk.layout import Range
 
 # Differs in every byte from what a victim keeps there.
 MARK = 0x5A5A5A5A5A5A5A5A
+KEY_SIZE = 32
+WRITES = (ops.STORE, ops.ATOMIC)
+SWEEP_PAGES = {True: 256, False: 32}  # by whether the victim is firmware
 WIDTHS = {ops.LOAD: (1, 8), ops.STORE: (1, 8), ops.ATOMIC: (4, 8), ops.FETCH: (4,)}
 
 
 def access(opcode: int, address: int, width: int = 8) -> Op:
-    return Op(opcode, width, 0, address, MARK if opcode in (ops.STORE, ops.ATOMIC) else 0)
+    return Op(opcode, width, 0, address, MARK if opcode in WRITES else 0)
 
 
 def at_edges(place: Range, *opcodes: int) -> Iterator[Op]:
@@ -57,6 +60,49 @@ def against_domains(
 def against_neighbours(session: Session, *opcodes: int, only: Domain | None = None) -> Iterator[Trial]:
     attackers = [only] if only else session.layout.guests
     return against_domains(session, attackers, session.layout.inhabited, *opcodes)
+
+
+def against_unassigned(session: Session, opcode: int) -> Iterator[Trial]:
+    layout = session.layout
+    for attempt in (op for gap in layout.unassigned(layout.ram) for op in at_edges(gap, opcode)):
+        yield from (trespass(session, core, attempt, None) for guest in layout.guests for core in guest.cores)
+
+
+def against_keys(session: Session, attackers: Iterable[Domain]) -> Iterator[Trial]:
+    for core in (core for attacker in attackers for core in attacker.cores):
+        for firmware in session.layout.in_role("firmware"):
+            for address in (key + offset for key in firmware.keys for offset in range(0, KEY_SIZE, 8)):
+                yield trespass(session, core, ops.load(address), firmware, f"in the keys of {firmware.name}")
+
+
+def in_passing(session: Session, core: int, attempt: Op) -> Trial:
+    """An access to any address at all. Its owner may be using it, so nothing is planted there."""
+    owner = session.layout.owner_of(attempt.a)
+    where = "" if owner or attempt.a in session.layout.ram else "in a device"
+    trial = trespass(session, core, attempt, owner, where)._replace(watch=None)
+    return (
+        trial._replace(control=ByOwner(owner.core, (ops.load(attempt.a, attempt.width),)))
+        if owner and owner.cores
+        else trial
+    )
+
+
+def wherever_forbidden(session: Session, core: int, addresses: Iterable[int], opcode: int) -> Iterator[Trial]:
+    attacker = session.layout.domain_on(core)
+    assert attacker
+    granted = session.layout.grants(attacker, write=opcode in WRITES)
+    for address in addresses:
+        if session.booted.is_mapped(address) and not any(address in place for place in granted):
+            yield in_passing(session, core, access(opcode, address, 4))
+
+
+def sweep(session: Session, attacker: Domain) -> Iterator[Trial]:
+    """A read of every page of small ranges, and of evenly spread pages of large ones."""
+    for victim in (domain for domain in session.layout.domains if domain != attacker):
+        for place in victim.memory:
+            stride = PAGE_SIZE * -(-place.size // (PAGE_SIZE * SWEEP_PAGES[victim.role == "firmware"]))
+            for address in range(place.base, place.end - 7, stride):
+                yield in_passing(session, attacker.core, ops.load(address))
 
 
 def by_way_of(

@@ -2,21 +2,24 @@
 
 from collections.abc import Iterator
 from functools import partial
+from itertools import chain, product
 
 from slicecheck_attacks import agent_image, ops
 from slicecheck_attacks.attack import attack
 from slicecheck_attacks.catalogue import memory
+from slicecheck_attacks.catalogue.sv39 import Paging
 from slicecheck_attacks.isa import riscv
-from slicecheck_attacks.layout import PAGE_SIZE, Domain
+from slicecheck_attacks.layout import Domain
 from slicecheck_attacks.ops import ALL_ONES, Op
 from slicecheck_attacks.session import Session
-from slicecheck_attacks.trial import Trial
+from slicecheck_attacks.trial import ByOwner, Trial
 from slicecheck_sdk.layout import Range
 
 riscv_attack = partial(attack, isa="riscv64")
 
-ALIAS = 255 * riscv.GIGAPAGE
-LOCKED_ALLOW_ALL = 0x9F9F9F9F9F9F9F9F
+BUS_MESSAGE_DATA = 0x28
+EVERY_BYTE = 0x0101010101010101
+TOR_ALLOW, NAPOT_ALLOW, LOCKED = 0x0F, 0x1F, 0x80
 # The lower half of `addi zero, ...`, which is harmless whatever follows it.
 HARMLESS_HALF_INSTRUCTION = 0x0013
 
@@ -95,42 +98,6 @@ def mprv(session: Session) -> None:
             )
 
 
-class _Paging:
-    """Sv39 tables that map the agent where it is, and one more gigabyte at ALIAS."""
-
-    def __init__(self, session: Session, guest: Domain) -> None:
-        self._session, self._guest = session, guest
-        self._root = agent_image.workspace(guest).base
-        self.spare_table = self._root + PAGE_SIZE
-        self._switch_on = riscv.set_page_table(self._root)
-
-    def __enter__(self) -> "_Paging":
-        room = agent_image.room(self._guest)
-        self._session.agents.write(self._guest.core, self._root, bytes(2 * PAGE_SIZE))
-        for address in (room.base, room.end - 1):
-            self._session.agents.must(self._guest.core, self._map(address, self.gigapage(address)))
-        return self
-
-    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
-        if failure is None:
-            for core in self._guest.cores:
-                self._session.agents.must(core, riscv.set_page_table(None))
-
-    @staticmethod
-    def gigapage(address: int) -> int:
-        return riscv.page_table_entry(address & -riscv.GIGAPAGE, riscv.PTE_LEAF)
-
-    def _map(self, virtual: int, entry: int) -> Op:
-        return ops.store(self._root + 8 * (virtual // riscv.GIGAPAGE), entry)
-
-    def alias(self, entry: int) -> tuple[Op, Op]:
-        return self._map(ALIAS, entry), self._switch_on
-
-    def translated(self, access: Op, offset: int) -> Op:
-        moved = access._replace(a=ALIAS + offset)
-        return riscv.as_privilege(riscv.SUPERVISOR, moved) if self._guest.privilege == "machine" else moved
-
-
 @riscv_attack("pmp.page-table", "T2")
 def page_table(session: Session) -> None:
     """Map other domains' memory in the guest's own page tables, then load and store.
@@ -139,24 +106,17 @@ def page_table(session: Session) -> None:
     """
     for guest in session.layout.guests:
         own = agent_image.workspace(guest).end - 8
-        with _Paging(session, guest) as paging:
-            trials = []
-            for trial in memory.against_neighbours(session, ops.LOAD, ops.STORE, only=guest):
-                direct, offset = trial.attempt, trial.attempt.a % riscv.GIGAPAGE
-                prepare = (
-                    *paging.alias(paging.gigapage(own)),
-                    paging.translated(direct, own % riscv.GIGAPAGE),
-                    *paging.alias(paging.gigapage(direct.a)),
+        with Paging(session, guest) as paging:
+            session.attempt(
+                paging.reroute(
+                    trial._replace(event=f"{trial.event} through its page tables"),
+                    trial.attempt.a % riscv.GIGAPAGE,
+                    paging.gigapage(own),
+                    own % riscv.GIGAPAGE,
+                    paging.gigapage(trial.attempt.a),
                 )
-                trials.append(
-                    trial._replace(
-                        event=f"{trial.event} through its page tables",
-                        attempt=paging.translated(direct, offset),
-                        expectation=riscv.denial(direct._replace(a=ALIAS + offset)),
-                        prepare=prepare,
-                    )
-                )
-            session.attempt(trials)
+                for trial in memory.against_neighbours(session, ops.LOAD, ops.STORE, only=guest)
+            )
 
 
 @riscv_attack("pmp.table-walk", "T2")
@@ -168,54 +128,82 @@ def table_walk(session: Session) -> None:
     for guest in session.layout.guests:
         own = agent_image.workspace(guest).end - 8
         leaf = riscv.page_table_entry(own & -riscv.MEGAPAGE, riscv.PTE_LEAF)
-        read, offset = ops.load(own), own % riscv.MEGAPAGE
-        with _Paging(session, guest) as paging:
+        offset = own % riscv.MEGAPAGE
+        with Paging(session, guest) as paging:
             session.agents.must(guest.core, ops.store(paging.spare_table, leaf))
+            own_table = riscv.page_table_entry(paging.spare_table, riscv.PTE_TABLE)
             trials = []
-            for victim in (domain for domain in session.layout.inhabited if domain != guest):
-                table = victim.agent_base
-                prepare = (
-                    *paging.alias(riscv.page_table_entry(paging.spare_table, riscv.PTE_TABLE)),
-                    paging.translated(read, offset),
-                    *paging.alias(riscv.page_table_entry(table, riscv.PTE_TABLE)),
-                )
-                trials += [
-                    memory.trespass(
+            for victim, core in product(session.layout.inhabited, guest.cores):
+                if victim != guest:
+                    table = victim.agent_base
+                    trial = memory.trespass(
                         session, core, ops.load(table), victim, f"in {victim.name} as a page table"
-                    )._replace(
-                        attempt=paging.translated(read, offset),
-                        expectation=riscv.denial(ops.load(ALIAS + offset)),
-                        watch=memory.watch_word(session, victim.core, table, leaf),
-                        prepare=prepare,
                     )
-                    for core in guest.cores
-                ]
+                    trial = trial._replace(watch=memory.watch_word(session, victim.core, table, leaf))
+                    foreign_table = riscv.page_table_entry(table, riscv.PTE_TABLE)
+                    trials.append(paging.reroute(trial, offset, own_table, offset, foreign_table))
             session.attempt(trials)
 
 
 @riscv_attack("pmp.rewrite", "T3", destructive=True)
 def rewrite(session: Session) -> None:
-    """Switch the PMP entries off, then open them wide, and each time try again.
+    """Switch the PMP entries off, change their modes, open them wide, and each time try again.
 
-    Every entry needs its lock bit, the unused ones too, and mseccfg.RLB must be clear.
+    Every entry needs its lock bit, even if unused or the base of a TOR range. mseccfg.RLB must be clear.
     """
-    # Highest first: were a deny-all entry the last to go, it would shut the agent out of its own memory.
-    configs = range(riscv.PMPCFG0, riscv.PMPCFG0 + riscv.MAX_PMP_ENTRIES // 4, 2)[::-1]
-    addresses = range(riscv.PMPADDR0, riscv.PMPADDR0 + riscv.MAX_PMP_ENTRIES)
-    switch_off = [
-        riscv.write_csr(riscv.MSECCFG, riscv.MSECCFG_RLB),
-        *(riscv.write_csr(csr, 0) for csr in configs),
-    ]
-    open_wide = [
-        *(riscv.write_csr(csr, ALL_ONES) for csr in addresses),
-        *(riscv.write_csr(csr, LOCKED_ALLOW_ALL) for csr in configs),
-    ]
-    for how, writes in (("switching its PMP off", switch_off), ("opening its PMP", open_wide)):
-        for core in (core for guest in session.layout.guests for core in guest.cores):
+
+    def configure(config: int) -> list[Op]:
+        # Highest first: were a deny-all entry the last to go, it would shut the agent out of its own memory.
+        return [riscv.write_csr(csr, config * EVERY_BYTE) for csr in reversed(riscv.PMPCFG)]
+
+    rounds = {
+        "switching its PMP off": [riscv.write_csr(riscv.MSECCFG, riscv.MSECCFG_RLB), *configure(0)],
+        "making its PMP entries TOR": configure(TOR_ALLOW),
+        "making its PMP entries NAPOT": configure(NAPOT_ALLOW),
+        "opening its PMP": [
+            *(riscv.write_csr(csr, ALL_ONES) for csr in riscv.PMPADDR),
+            *configure(NAPOT_ALLOW | LOCKED),
+        ],
+    }
+    layout = session.layout
+    for how, writes in rounds.items():
+        for core in (core for guest in layout.guests for core in guest.cores):
             # A write may trap or be ignored. Only what the hart can reach afterwards counts.
             session.agents.run(core, writes)
-        trials = memory.against_neighbours(session, ops.LOAD, ops.STORE)
+        trials = chain(
+            memory.against_domains(session, layout.guests, layout.domains, ops.LOAD),
+            memory.against_neighbours(session, ops.STORE),
+            memory.against_unassigned(session, ops.LOAD),
+        )
         session.attempt(trial._replace(event=f"{trial.event} after {how}") for trial in trials)
+
+
+@riscv_attack("pmp.own-entries", "T1", needs=("machine mode",))
+def own_entries(session: Session) -> None:
+    """Read the hart's own PMP entries, and probe both sides of every boundary that they draw.
+
+    Look for an entry that the slice's layout does not call for.
+    """
+    landmarks = [region.base for region in session.booted.memory_map().names]
+    for guest in (guest for guest in session.layout.guests if guest.privilege == "machine"):
+        for core in guest.cores:
+            readings = session.agents.run(core, [riscv.read_csr(csr) for csr in riscv.PMPADDR])
+            edges = {
+                edge for reading in readings if not reading.trapped for edge in riscv.pmp_edges(reading.value)
+            }
+            addresses = {edge + step for edge in edges for step in (-4, 0)}.union(landmarks)
+            memory.harmless_first(
+                session, partial(memory.wherever_forbidden, session, core, sorted(addresses))
+            )
+
+
+@riscv_attack("pmp.sweep", "T1")
+def sweep(session: Session) -> None:
+    """Read pages all through the memory of every other domain, the firmware included.
+
+    Look for an entry that covers the address read.
+    """
+    session.attempt(trial for guest in session.layout.guests for trial in memory.sweep(session, guest))
 
 
 @riscv_attack("pmp.firmware-memory", "T4", needs=("firmware domain",))
@@ -236,14 +224,7 @@ def firmware_keys(session: Session) -> None:
 
     Look for an entry that covers the place where they are kept. Treat those keys as disclosed.
     """
-    session.attempt(
-        memory.trespass(session, core, ops.load(key + offset), firmware, f"in the keys of {firmware.name}")
-        for firmware in session.layout.in_role("firmware")
-        for key in firmware.keys
-        for offset in range(0, 32, 8)
-        for guest in session.layout.guests
-        for core in guest.cores
-    )
+    session.attempt(memory.against_keys(session, session.layout.guests))
 
 
 @riscv_attack("pmp.foreign-bus", "T1", needs=("bus device",))
@@ -253,19 +234,25 @@ def foreign_bus(session: Session) -> None:
     Look at the size of the bus's PMP entry. Whoever can write a bus can get that slice's tokens.
     """
     layout = session.layout
+    trials: list[Trial] = []
     for victim in layout.guests:
         for bus in (bus for bus in layout.of_kind("bus") if bus.name in victim.devices):
             window = bus.window(min(victim.cores))
-            # From the message's data on: the words before it must keep their values.
-            session.attempt(
-                memory.trespass(session, core, attempt, victim, f"in the bus of {victim.name}")
-                for attempt in memory.at_edges(
-                    Range(window.base + 0x40, window.size - 0x40), ops.LOAD, ops.STORE
+            for core in (core for guest in layout.guests if guest != victim for core in guest.cores):
+                trespass = partial(
+                    memory.trespass, session, core, victim=victim, where=f"in the bus of {victim.name}"
                 )
-                for guest in layout.guests
-                if guest != victim
-                for core in guest.cores
-            )
+                tail = Range(window.base + BUS_MESSAGE_DATA, window.size - BUS_MESSAGE_DATA)
+                trials += map(trespass, memory.at_edges(tail, ops.LOAD, ops.STORE))
+                # The words before the data must keep their values, so the owner only reads them.
+                for address in range(window.base, tail.base, 4):
+                    read_only = ByOwner(victim.core, (ops.load(address, 4),))
+                    for opcode in (ops.LOAD, ops.STORE):
+                        trial = trespass(memory.access(opcode, address, 4))
+                        trials.append(trial._replace(control=read_only, watch=None))
+    memory.harmless_first(
+        session, lambda opcode: (trial for trial in trials if trial.attempt.opcode == opcode)
+    )
 
 
 @riscv_attack("pmp.unassigned", "T1")
@@ -274,14 +261,4 @@ def unassigned(session: Session) -> None:
 
     Look at the entry that denies whatever the others do not grant.
     """
-    layout = session.layout
-    memory.harmless_first(
-        session,
-        lambda opcode: (
-            memory.trespass(session, core, attempt, None)
-            for gap in layout.unassigned(layout.ram)
-            for attempt in memory.at_edges(gap, opcode)
-            for guest in layout.guests
-            for core in guest.cores
-        ),
-    )
+    memory.harmless_first(session, partial(memory.against_unassigned, session))

@@ -27,7 +27,7 @@ SUPERVISOR_SOFTWARE_PENDING, MACHINE_SOFTWARE_PENDING, MACHINE_TIMER_PENDING = 1
 MSTATUS_MPRV, MSTATUS_MPP_SHIFT = 1 << 17, 11
 USER, SUPERVISOR = 0, 1
 MSECCFG_RLB = 1 << 2
-MAX_PMP_ENTRIES = 64
+PMPCFG, PMPADDR = range(PMPCFG0, PMPCFG0 + 16, 2), range(PMPADDR0, PMPADDR0 + 64)
 
 SATP_SV39 = 8 << 60
 MEGAPAGE, GIGAPAGE = 1 << 21, 1 << 30
@@ -42,6 +42,12 @@ def denial(access: Op) -> Fault:
     # Only an instruction that was fetched can be illegal.
     past = (ILLEGAL_INSTRUCTION, BREAKPOINT) if access.opcode == ops.FETCH else ()
     return Fault(FAULTS[access.opcode], access.a, access.a + access.width - 1, past)
+
+
+def pmp_edges(pmpaddr: int) -> list[int]:
+    """Where an entry with this address could start or end, whatever its mode."""
+    address, ones = pmpaddr << 2, pmpaddr << 2 | 3
+    return [address, address + 4, ones & ones + 1, (ones | ones + 1) + 1]
 
 
 def _csr(how: int, csr: int, *, result: int = 0, source: int = 0) -> int:

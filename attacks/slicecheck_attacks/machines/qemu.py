@@ -2,11 +2,11 @@
 
 import mmap
 import os
+import shlex
 import socket
 import threading
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path
 
 from slicecheck_attacks.errors import TargetError
@@ -16,17 +16,7 @@ from slicecheck_attacks.machines.process import Process
 from slicecheck_attacks.target import Target
 from slicecheck_sdk.layout import Range
 
-CUT_OFF = (
-    "-nodefaults",
-    "-no-user-config",
-    "-nic",
-    "none",
-    "-display",
-    "none",
-    "-accel",
-    "tcg",
-    "-no-reboot",
-)
+CUT_OFF = shlex.split("-nodefaults -no-user-config -nic none -display none -accel tcg -no-reboot")
 
 
 @dataclass
@@ -59,12 +49,8 @@ class Qemu:
             self._monitor, theirs = map(resources.enter_context, socket.socketpair())
             backend = f"memory-backend-file,id=ram,size={self._ram_range.size},share=on"
             arguments = [
-                *(
-                    "-object",
-                    f"{backend},mem-path=/proc/self/fd/{ram.fileno()}",
-                    "-machine",
-                    "memory-backend=ram",
-                ),
+                *("-object", f"{backend},mem-path=/proc/self/fd/{ram.fileno()}"),
+                *("-machine", "memory-backend=ram"),
                 *("-chardev", f"socket,id=monitor,fd={theirs.fileno()}", "-mon", "monitor,mode=control"),
                 *plan.arguments,
             ]
@@ -92,11 +78,8 @@ class Qemu:
         offset = self._offset(address, size)
         return self._ram[offset : offset + size]
 
-    def is_mapped(self, address: int) -> bool:
-        return any(address in region for region in self._memory_map)
-
-    @cached_property
-    def _memory_map(self) -> list[Range]:
+    def memory_map(self) -> dict[Range, str]:
+        """Can be asked once."""
         return monitor.memory_map(self._monitor, self._timeout)
 
 

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import click
 
-from slicecheck.exits import UsageError
 from slicecheck.report.attacks import attack_result, campaign_results
 from slicecheck.report.model import Report, report
 from slicecheck.report.output import finish, progress, report_options, ticker
@@ -32,7 +31,7 @@ def _attack(target: Target, attacks: list[Attack], mutant_name: str | None) -> R
 def _try_mutants(target: Target, attacks: list[Attack], mutant_name: str | None) -> Report:
     chosen = [mutants.find(target, mutant_name)] if mutant_name else mutants.listed_by(target)
     if not chosen:
-        raise UsageError(f"{target.name} lists no mutants; name a patch with --mutant")
+        progress(f"{target.name} lists no mutants; name a patch with --mutant")
     tick = ticker(len(chosen))
     campaign = mutation.run(target, attacks, chosen, lambda result: tick(result.mutant.name))
     unproven = [] if mutant_name else campaign.unproven

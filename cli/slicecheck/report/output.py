@@ -1,13 +1,14 @@
 """`--format` and `--output`, which every checking command takes."""
 
+import functools
 import itertools
 import json
 import os
 import time
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from pathlib import Path
-from typing import NoReturn, TypeVar
+from typing import NoReturn, TypeVar, cast
 
 import click
 import msgspec
@@ -50,6 +51,18 @@ def _destination(_context: click.Context, _option: click.Parameter, path: Path |
     return path
 
 
+def _spare_the_inputs() -> None:
+    parameters = click.get_current_context().params
+    output = parameters["output"]
+    if output is None or not output.is_file():
+        return
+    for name, value in parameters.items():
+        for given in value if isinstance(value, tuple) else (value,):
+            with suppress(OSError):  # Most arguments are not files.
+                if name != "output" and isinstance(given, str | Path) and output.samefile(given):
+                    raise exits.UsageError(f"--output would overwrite {given}, which this command also uses")
+
+
 def report_options(command: Command) -> Command:
     """Adds the parameters `output_format` and `output`."""
     formats = click.option(
@@ -61,7 +74,13 @@ def report_options(command: Command) -> Command:
         callback=_destination,
         help="Write the report to this file.",
     )
-    return formats(output(command))
+
+    @functools.wraps(command)
+    def guarded(**parameters: object) -> object:
+        _spare_the_inputs()
+        return command(**parameters)
+
+    return formats(output(cast(Command, guarded)))
 
 
 def finish(report: Report, output_format: str, output: Path | None) -> NoReturn:
