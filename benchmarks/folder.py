@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from _timing import SLICECHECK
+from joserfc.jwk import ECKey
 
 from slicecheck_verifier.formats import slice_token as st
 from slicecheck_verifier.policy.files import policy_text
@@ -46,10 +47,12 @@ def fill(root: Path, count: int) -> None:
 
 
 def resident_mb(pid: int) -> float:
-    """Of a process and its children. A page that they share counts once for each."""
+    """Of a process and its children. A page that they share counts once (Linux's Pss)."""
     total = 0.0
-    with suppress(OSError):
-        total += int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * resource.getpagesize() / 1e6
+    with suppress(OSError, IndexError):
+        total += (
+            int(Path(f"/proc/{pid}/smaps_rollup").read_text().partition("Pss:")[2].split()[0]) * 1024 / 1e6
+        )
         total += sum(map(resident_mb, map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split())))
     return total
 
@@ -64,7 +67,7 @@ def measure(root: Path, count: int, name: str, options: list[str], code: int) ->
         run = subprocess.Popen(command, cwd=root, stdout=subprocess.DEVNULL, stderr=progress)
         while run.poll() is None:
             peak = max(peak, resident_mb(run.pid))
-            time.sleep(0.05)
+            time.sleep(0.1)
     seconds, lines = time.perf_counter() - start, (root / "progress").read_text().splitlines()
     if run.returncode != code:
         sys.exit(f"verify exited with {run.returncode}: {lines[-1:]}")
@@ -80,7 +83,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         fill(Path(scratch), count)
         measure(Path(scratch), count, "all pass, JSON", ["--no-freshness", "--format=json"], 0)
-        measure(Path(scratch), count, "all rejected, text", ["--nonce", "ab" * 32], 1)
+        Path(scratch, "key.pem").write_bytes(ECKey.generate_key().as_pem(private=True))
+        signed = ["--nonce", "ab" * 32, "--ear=results.jwt", "--ear-key=key.pem"]
+        measure(Path(scratch), count, "all rejected, text and EAR", signed, 1)
 
 
 if __name__ == "__main__":
