@@ -92,6 +92,7 @@ def test_results_are_signed_after_the_cross_check(slicecheck, attester, tmp_path
         (SLICE, 32, "warning"),
         (replace(SLICE, is_slice=False, is_realm=True), 2, "affirming"),
         (replace(SLICE, is_slice=False, is_realm=True, software_attester=True), 2, "warning"),
+        (replace(SLICE, is_slice=False, lifecycle="unknown"), None, "warning"),
         (replace(SLICE, lifecycle="debug"), 96, "contraindicated"),
         (replace(SLICE, reasons=(Reason("isolation.filter", ""),)), 96, "contraindicated"),
         (replace(SLICE, reasons=(Reason("firmware", ""),), firmware=None), None, "contraindicated"),

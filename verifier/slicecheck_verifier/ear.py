@@ -29,6 +29,7 @@ UNSAFE, UNRECOGNISED_CODE = 32, 33
 CONTRAINDICATED, UNRECOGNISED, CRYPTO_FAILED = 96, 97, 99
 ENCRYPTED, ISOLATED, VISIBLE = 2, 32, 96
 
+_ABOUT_CODE = ("firmware", "image", "kernel", "entry", "rim", "registers", "workload")
 _CLAIM_BY_RULE = {
     **dict.fromkeys(("revoked", "nonce"), ("instance-identity", CONTRAINDICATED)),
     **dict.fromkeys(

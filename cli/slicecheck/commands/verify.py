@@ -1,8 +1,8 @@
 """`slicecheck verify`: check evidence against a policy."""
 
-import time
 from collections.abc import Iterable, Iterator
 from contextlib import closing
+from datetime import UTC, datetime
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -64,13 +64,13 @@ def _outcome(verdict: Verdict, fresh: bool) -> tuple[Status, str, dict[str, obje
 def _verdicts(paths: list[str], policy: Policy, nonce: bytes | None) -> list[Verdict]:
     # Workers have no standard input.
     piped = {path: read_token(click.open_file("-", "rb")) for path in paths if path == "-"}
-    tick = ticker(len(paths))
+    now, tick = datetime.now(UTC), ticker(len(paths))
 
     def judge(path: str) -> Judged:
         if (token := piped.get(path)) is None:
             with open(path, "rb") as stream:  # noqa: PTH123 - a Path for each file slows a large folder
                 token = read_token(stream)
-        return condense(appraise(token, policy, nonce=nonce), policy)
+        return condense(appraise(token, policy, nonce=nonce, now=now), policy)
 
     def counted(answers: Iterator[Judged]) -> Iterator[Judged]:
         for answer in answers:
@@ -119,7 +119,7 @@ def _refuse_to_overwrite(ear: Path, others: Iterable[Path | str | None]) -> None
 def _write_signed(
     ear: Path, signer: "ResultSigner", paths: list[str], verdicts: list[Verdict], nonce: bytes | None
 ) -> None:
-    now, tick = time.time(), ticker(len(paths))
+    now, tick = datetime.now(UTC).timestamp(), ticker(len(paths))
 
     def sign(index: int) -> str:
         return signer.sign(verdicts[index], nonce=nonce, now=now, subject=paths[index])
