@@ -13,7 +13,6 @@ MAX_ITEMS = 1024
 TAG_SIGN1, TAG_COLLECTION, TAG_CMW_COLLECTION = 18, 399, 907
 
 T = TypeVar("T")
-_KEY_KINDS = frozenset({int, str})
 _KINDS = {
     bool: "a boolean",
     bytes: "a byte string",
@@ -43,8 +42,9 @@ _TAGS = _Tags({tag: _keeping(tag) for tag in (TAG_SIGN1, TAG_COLLECTION, TAG_CMW
 
 def _plain_keys(mapping: Any, _immutable: bool) -> Any:
     # In Python, true equals 1 and 10.0 equals 10.
-    if not _KEY_KINDS.issuperset(map(type, mapping)):
-        raise MalformedError("a map has a key that is neither an integer nor text")
+    for key in mapping:
+        if type(key) is not int and type(key) is not str:
+            raise MalformedError("a map has a key that is neither an integer nor text")
     return mapping
 
 

@@ -104,6 +104,18 @@ def _digest(value: object, where: str) -> bytes:
 
 
 def _component(value: object, where: str) -> claims.Component:
+    # A token has up to a dozen or so, which makes this the reader's hottest spot.
+    if type(value) is dict:
+        name, version = value.get(COMPONENT_TYPE, ""), value.get(COMPONENT_VERSION, "")
+        digest, signer = value.get(COMPONENT_DIGEST), value.get(COMPONENT_SIGNER)
+        if (
+            type(name) is type(version) is str
+            and type(digest) is bytes
+            and type(signer) is bytes
+            and len(digest) in DIGEST_SIZES
+            and len(signer) in DIGEST_SIZES
+        ):
+            return claims.Component(value.get(COMPONENT_TYPE), digest, signer, value.get(COMPONENT_VERSION))
     fields = Fields(value, where)
     return claims.Component(
         fields.optional(COMPONENT_TYPE, str),

@@ -28,10 +28,13 @@ def read_sign1(data: bytes, name: str) -> tuple[Signed, cbor.Fields]:
     protected, unprotected, payload, signature = cbor.array(content, name, 4, 4)
     if unprotected != {}:
         cbor.Fields(unprotected, f"{name} unprotected header").only()
-    protected = cbor.typed(protected, bytes, f"{name} header")
+    if type(protected) is not bytes:
+        protected = cbor.typed(protected, bytes, f"{name} header")
     curve = _BY_PLAIN_HEADER.get(protected) or _read_header(protected, f"{name} header")
-    payload = cbor.typed(payload, bytes, f"{name} payload")
-    signature = cbor.sized(signature, f"{name} signature", (2 * curve.size,))
+    if type(payload) is not bytes:
+        payload = cbor.typed(payload, bytes, f"{name} payload")
+    if type(signature) is not bytes or len(signature) != 2 * curve.size:
+        signature = cbor.sized(signature, f"{name} signature", (2 * curve.size,))
     signed = Signed(name, curve, to_be_signed(protected, payload), signature)
     return signed, cbor.Fields(cbor.decode(payload, name), name)
 

@@ -74,8 +74,10 @@ def check_release(release: Release, claims: Claims) -> Iterator[Reason]:
     missing = []
     # The pins that fit fewest components choose first.
     for pin in sorted(release.components, key=_strictness, reverse=True):
-        if match := next((component for component in unclaimed if _fits(pin, component)), None):
-            unclaimed.remove(match)
+        for index, component in enumerate(unclaimed):
+            if _fits(pin, component):
+                del unclaimed[index]
+                break
         else:
             missing.append(pin)
     for pin in missing:
