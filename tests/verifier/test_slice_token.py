@@ -264,6 +264,26 @@ def test_measured_tree_that_lies(attester, policy, edit):
     assert rules(attester.token(), policy) == {"device-tree"}
 
 
+HIDING_PLACES = {
+    "after the end": lambda blob: blob + b"code",
+    "in free space": lambda blob: blob[:4] + devicetree.cells(len(blob) + 4) + blob[8:] + b"code",
+    "in padding": lambda blob: blob.replace(b"quiet\0\0\0", b"quiet\0hi"),
+}
+
+
+@pytest.mark.parametrize("hide", HIDING_PLACES.values(), ids=HIDING_PLACES)
+def test_measured_tree_that_carries_other_bytes(attester, policy, hide):
+    attester.tree = hide(attester.tree)
+    assert rules(attester.token(), policy) == {"device-tree"}
+
+
+def test_tree_in_another_order(attester, policy):
+    tree = devicetree.parse(attester.tree)
+    tree.root.children = dict(reversed(tree.root.children.items()))
+    attester.tree = devicetree.flatten(tree)
+    assert not rules(attester.token(), policy)
+
+
 @pytest.mark.parametrize("tree", [None, b"not a tree"])
 def test_no_readable_tree_to_hold_the_command_line(attester, policy, tree):
     attester.tree = tree

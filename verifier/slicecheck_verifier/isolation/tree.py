@@ -14,6 +14,12 @@ RULE = "device-tree"
 _parse = lru_cache(maxsize=1)(devicetree.parse)
 
 
+@lru_cache(maxsize=1)
+def _is_packed(blob: bytes) -> bool:
+    """No policy pins the tree's digest, so any byte that a reader skips would be the host's to choose."""
+    return devicetree.flatten(_parse(blob)) == blob
+
+
 def command_line(owned: Slice) -> str | None:
     """None without a readable tree that has one; `check_tree` rejects a tree that has none."""
     if owned.device_tree is None:
@@ -35,6 +41,8 @@ def check_tree(owned: Slice) -> Iterator[Reason]:
     except devicetree.DeviceTreeError as error:
         yield Reason(RULE, str(error))
         return
+    if not _is_packed(blob):
+        yield mismatch(RULE, "a packed version 17 tree", "spare bytes, or another layout")
     expected = tree_of(owned.resources, command_line(owned) or "")
     if actual.reservations:
         yield mismatch(RULE, "no reserved memory", f"a reservation at {actual.reservations[0][0]:#x}")
