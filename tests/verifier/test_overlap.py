@@ -51,6 +51,17 @@ def test_each_kind_of_resource(one, other, shared):
     assert overlaps(token(one, 1, [1]), token(other, 2, [2])) == [None, None]
 
 
+def test_a_neighbour_with_no_cache_ways_can_fill_any():
+    private = replace(HERE, cache_ways=0b0110)
+    first, second = overlaps(token(private, 1, [1]), token(THERE, 2, [1, 2]))
+    assert "slice 2" in first
+    assert "no cache ways" in first
+    assert second is None
+    assert overlaps(token(THERE, 1, [1]), token(THERE, 2, [2]), token(private, 3, [2, 3]))[2]
+    assert not any(overlaps(token(THERE, 1, [1]), token(private, 2, [2]), token(THERE, 3, [3])))
+    assert not any(overlaps(token(private, 1, [1]), token(replace(THERE, cache_ways=0b1000), 2, [1, 2])))
+
+
 def test_neighbours_that_share_the_clock_and_two_tokens_of_one_slice():
     assert not any(overlaps(token(HERE, 1, [1]), token(HERE, 1, [1, 2], [1]), token(THERE, 2, [1, 2])))
 

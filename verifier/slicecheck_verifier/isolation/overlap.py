@@ -4,9 +4,12 @@ Slice ids rise, so they are the boot's clock. A slice began at its own id, and w
 id of any signed list that names it. Two slices coexisted exactly when those periods meet.
 """
 
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from itertools import accumulate
+from operator import itemgetter
 
 from msgspec import Struct, msgpack
 
@@ -64,7 +67,15 @@ def find_overlaps(tenancies: Sequence[Tenancy | None]) -> dict[int, Reason]:
     for positions in boots.values():
         if len(positions) > 1:
             tokens = [tenancy for position in positions if (tenancy := tenancies[position])]
-            reasons = {one: _reason(one, other) for one, other in _rivals(tokens)}
+            slices = sorted({(token.slice_id, token.held) for token in tokens})
+            last = _last_seen(tokens)
+            if len(last) < len(slices):
+                # One id stands for two different slices, so the lists cannot show that anything had ended.
+                last = dict.fromkeys(last, slices[-1][0])
+            reasons = dict(_spoiled_ways(slices, last))
+            reasons |= {
+                one: _reason(one, other, _in_common(one[1], other[1])) for one, other in _rivals(slices, last)
+            }
             for position, token in zip(positions, tokens, strict=True):
                 if reason := reasons.get((token.slice_id, token.held)):
                     found[position] = reason
@@ -82,12 +93,21 @@ def _last_seen(tokens: Sequence[Tenancy]) -> dict[int, int]:
     return last
 
 
-def _rivals(tokens: Sequence[Tenancy]) -> Iterator[tuple[Occupant, Occupant]]:
-    slices = sorted({(token.slice_id, token.held) for token in tokens})
-    last = _last_seen(tokens)
-    if len(last) < len(slices):
-        # One id stands for two different slices, so the lists cannot show that anything had ended.
-        last = dict.fromkeys(last, slices[-1][0])
+def _spoiled_ways(slices: Sequence[Occupant], last: dict[int, int]) -> Iterator[tuple[Occupant, Reason]]:
+    """A slice that is not held to some cache ways can fill those of any other."""
+    partitioned = {held for held in {held for _, held in slices} if _spans(held)[-1][0] >> KIND_SHIFT == WAYS}
+    if not partitioned:
+        return
+    loose = [one for one in slices if one[1] not in partitioned]
+    last_to_go = list(accumulate(((last[one[0]], one) for one in loose), max))
+    for one in slices:
+        if one[1] in partitioned and (begun := bisect_right(loose, last[one[0]], key=itemgetter(0))):
+            end, other = last_to_go[begun - 1]
+            if end >= one[0]:
+                yield one, _reason(one, other, "that it is held to no cache ways, so it can fill these")
+
+
+def _rivals(slices: Sequence[Occupant], last: dict[int, int]) -> Iterator[tuple[Occupant, Occupant]]:
     edges = {edge for held in {held for _, held in slices} for span in _spans(held) for edge in span}
 
     # Of the earlier slices that held any of the same things, did the last to go outlast this one's start?
@@ -115,9 +135,9 @@ def _spans(held: bytes) -> tuple[tuple[int, int], ...]:
     )
 
 
-def _reason(one: Occupant, other: Occupant) -> Reason:
+def _reason(one: Occupant, other: Occupant, found: str) -> Reason:
     expected = f"nothing in common with slice {other[0]}, which was live at the same time"
-    return mismatch(RULE, expected, _in_common(one[1], other[1]), f"slice {one[0]}")
+    return mismatch(RULE, expected, found, f"slice {one[0]}")
 
 
 @lru_cache(maxsize=256)
