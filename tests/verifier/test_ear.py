@@ -104,6 +104,19 @@ def test_memory_and_status(verdict, memory, tier):
     assert (trust_vector(verdict).get("runtime-opaque"), status(verdict)) == (memory, tier)
 
 
+@pytest.mark.parametrize("rule", ["revoked", "nonce", "security-version", "software-attester"])
+def test_discredited_evidence_affirms_neither_code_nor_memory(rule):
+    vector = trust_vector(replace(SLICE, is_slice=False, is_realm=True, reasons=(Reason(rule, ""),)))
+    assert "runtime-opaque" not in vector
+    assert vector.get("executables") in (None, 96)
+
+
+def test_code_is_approved_only_with_its_firmware_and_workload():
+    assert trust_vector(SLICE)["executables"] == 3
+    assert trust_vector(replace(SLICE, reasons=(Reason("workload", ""),)))["executables"] == 33
+    assert "executables" not in trust_vector(replace(SLICE, is_slice=False, firmware=None))
+
+
 def test_a_policys_identity_is_its_meaning(attester, tmp_path):
     def identity(*digests, comment=""):
         revoked = f"[revoked]\nmeasurements = {json.dumps([digest * 32 for digest in digests])}\n"

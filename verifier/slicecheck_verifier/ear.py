@@ -32,14 +32,14 @@ ENCRYPTED, ISOLATED, VISIBLE = 2, 32, 96
 _ABOUT_CODE = ("firmware", "image", "kernel", "entry", "rim", "registers", "workload")
 _CLAIM_BY_RULE = {
     **dict.fromkeys(("revoked", "nonce"), ("instance-identity", CONTRAINDICATED)),
-    **dict.fromkeys(
-        ("firmware", "image", "entry", "rim", "registers", "kernel"), ("executables", UNRECOGNISED_CODE)
-    ),
+    **dict.fromkeys(_ABOUT_CODE, ("executables", UNRECOGNISED_CODE)),
     **dict.fromkeys(("isolation", "overlap"), ("runtime-opaque", VISIBLE)),
     "security-version": ("executables", CONTRAINDICATED),
     "software-attester": ("hardware", UNRECOGNISED),
 }
 _ANY_OTHER_RULE = ("configuration", CONTRAINDICATED)
+# After these, the evidence is old or its firmware's word is worth nothing.
+_DISCREDITING = frozenset({"revoked", "nonce", "security-version", "software-attester"})
 
 
 def trust_vector(verdict: Verdict) -> dict[str, int]:
@@ -53,13 +53,12 @@ def trust_vector(verdict: Verdict) -> dict[str, int]:
         "instance-identity": APPROVED,
         "hardware": UNSAFE if verdict.software_attester else APPROVED,
         "configuration": APPROVED if secured else UNSAFE,
-        "executables": APPROVED_BOOT,
     }
-    # How memory is protected is the firmware's word, so it counts only if the firmware is approved.
-    if verdict.firmware and "revoked" not in rules and (verdict.is_slice or verdict.is_realm):
-        vector["runtime-opaque"] = (ISOLATED if verdict.is_slice else ENCRYPTED) if secured else VISIBLE
-    if "revoked" in rules:
-        del vector["executables"]  # What was revoked may be a measurement.
+    # What runs and how memory is protected are the firmware's word, so they count only if it is approved.
+    if verdict.firmware and rules.isdisjoint(_DISCREDITING):
+        vector["executables"] = APPROVED_BOOT
+        if verdict.is_slice or verdict.is_realm:
+            vector["runtime-opaque"] = (ISOLATED if verdict.is_slice else ENCRYPTED) if secured else VISIBLE
     for rule in rules:
         claim, value = _CLAIM_BY_RULE.get(rule, _ANY_OTHER_RULE)
         vector[claim] = max(vector.get(claim, value), value)
