@@ -14,6 +14,7 @@ from slicecheck_attacks.build import agent, firmware
 from slicecheck_attacks.build.mutants import Mutant
 from slicecheck_attacks.errors import MachineError
 from slicecheck_attacks.layout import Layout
+from slicecheck_attacks.machines import models
 from slicecheck_attacks.machines.memory_map import MemoryMap
 from slicecheck_attacks.machines.qemu import Qemu
 from slicecheck_attacks.platforms.base import Parts, Platform
@@ -80,22 +81,38 @@ class Rig:
         layout = self.target.layout
         return {
             *platforms.verbs(self.driver),
+            *(["stop"] if self.driver.stops_running_slices or layout.of_kind(models.RESET_UNIT) else []),
             *(f"{domain.role} domain" for domain in layout.domains),
             *(f"{guest.privilege} mode" for guest in layout.guests),
             *(f"{device.kind} device" for device in layout.devices),
         }
 
+    def extras(self, needs: Collection[str]) -> frozenset[str]:
+        """Those of an attack's needs that call for a boot of another kind."""
+        variants = self.target.file.machine.variants
+        return frozenset(
+            need for need in needs if need in variants or models.needed(self.target.layout, [need])
+        )
+
     def boot(self, layout: Layout | None = None, needs: Collection[str] = ()) -> Booted:
-        layout = layout or self.target.layout
-        platform = self.driver(Parts(self.target, layout, self.files, self.agent_images))
+        layout, extras = layout or self.target.layout, self.extras(needs)
+        platform = self.driver(Parts(self.target, layout, self.files, self.agent_images, extras))
+        plan = platform.boot_plan()
+        plan.plugins += [
+            partial(models.plugin_argument, device, layout) for device in models.needed(layout, extras)
+        ]
         with ExitStack() as on_failure:
-            machine = Qemu(self.target, platform.boot_plan(), self.cancelled)
+            machine = Qemu(self.target, plan, self.cancelled)
             on_failure.callback(machine.close)
             agents = Agents(machine.transport)
             platform.connect(machine, agents)
             on_failure.pop_all()
         return Booted(
-            layout, machine, platform, agents, cache(partial(self._memory_map, machine, frozenset(needs)))
+            layout,
+            machine,
+            platform,
+            agents,
+            cache(partial(self._memory_map, machine, extras.intersection(self.target.file.machine.variants))),
         )
 
     def _memory_map(self, machine: Qemu, extras: frozenset[str]) -> MemoryMap:

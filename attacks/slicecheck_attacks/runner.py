@@ -9,6 +9,7 @@ from fnmatch import fnmatchcase
 
 from slicecheck_attacks.attack import Attack
 from slicecheck_attacks.errors import MachineError, TargetError
+from slicecheck_attacks.machines import models
 from slicecheck_attacks.rig import Booted, Rig
 from slicecheck_attacks.session import BreachFound, Session
 from slicecheck_attacks.target import Fidelity
@@ -45,19 +46,24 @@ def run(
 
     with ThreadPoolExecutor(MACHINES_AT_ONCE) as pool:
         try:
-            return list(itertools.chain.from_iterable(pool.map(run_together, _boots(attacks))))
+            finished = itertools.chain.from_iterable(pool.map(run_together, _boots(rig, attacks)))
+            return sorted(finished, key=lambda result: attacks.index(result.attack))
         except BaseException:
             rig.cancelled.set()
             raise
 
 
-def _boots(attacks: Sequence[Attack]) -> list[list[Attack]]:
-    """Groups the attacks that share a boot: those of one family, up to one that is destructive."""
+def _boots(rig: Rig, attacks: Sequence[Attack]) -> list[list[Attack]]:
+    """Groups the attacks that share a boot: those of one family and machine, up to a destructive one."""
     groups: list[list[Attack]] = []
+    open_groups: dict[tuple[str, frozenset[str]], list[Attack]] = {}
     for attack in attacks:
-        if not groups or groups[-1][-1].destructive or groups[-1][-1].family != attack.family:
-            groups.append([])
-        groups[-1].append(attack)
+        kind = attack.family, rig.extras(attack.needs)
+        if kind not in open_groups:
+            groups.append(open_groups.setdefault(kind, []))
+        open_groups[kind].append(attack)
+        if attack.destructive:
+            del open_groups[kind]
     return groups
 
 
@@ -98,7 +104,7 @@ class _Lane:
     def _perform(self, attack: Attack) -> tuple[Tally, dict[str, object]]:
         if not self._booted and not self._boot_failure:
             try:
-                self._booted = self._rig.boot()
+                self._booted = self._rig.boot(needs=attack.needs)
             except MachineError as error:
                 self._boot_failure = f"the target did not boot: {error}"
         if not self._booted:
@@ -125,6 +131,8 @@ class _Lane:
         return session.tally, session.details
 
     def _fidelity(self, attack: Attack) -> Fidelity:
+        if models.needed(self._rig.target.layout, attack.needs):
+            return "modelled"
         stated = self._rig.target.file.fidelity.items()
         return next((level for glob, level in stated if fnmatchcase(attack.id, glob)), "enforced")
 

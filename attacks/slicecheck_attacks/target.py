@@ -1,5 +1,6 @@
 """The target file: a machine, a platform, its firmware and a layout. docs/targets.md describes it."""
 
+import itertools
 import re
 import tomllib
 from fnmatch import fnmatchcase
@@ -29,12 +30,14 @@ class MachineSpec(Table, frozen=True):
     program: str | None = None
     """The emulator, if it is not the usual one for the ISA."""
     arguments: tuple[str, ...] = ()
+    variants: dict[str, tuple[str, ...]] = {}
+    """Further arguments for the attacks that need a capability, which get a boot of their own."""
     timer_hz: Annotated[int, msgspec.Meta(ge=1000, le=10**12)] = 10_000_000
     timeout: Annotated[float, msgspec.Meta(gt=0, le=86400)] = 15
     """Seconds to wait for an agent."""
 
     def __post_init__(self) -> None:
-        for argument in self.arguments:
+        for argument in itertools.chain(self.arguments, *self.variants.values()):
             if FORBIDDEN_ARGUMENT.match(argument):
                 raise ValueError(f"{argument} is not allowed: attacks run under TCG, cut off from the host")
 
@@ -71,7 +74,7 @@ class TargetFile(Table, frozen=True):
     isa: str
     layout: Layout
     description: str = ""
-    machine: MachineSpec = MachineSpec()
+    machine: MachineSpec = msgspec.field(default_factory=MachineSpec)
     platform: PlatformSpec = msgspec.field(default_factory=PlatformSpec)
     firmware: FirmwareSpec = msgspec.field(default_factory=FirmwareSpec)
     not_applicable: dict[str, Reason] = {}

@@ -5,10 +5,12 @@ import os
 import shlex
 import socket
 import threading
+from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from slicecheck_attacks.build import cache
 from slicecheck_attacks.errors import TargetError
 from slicecheck_attacks.machines import emulator, monitor
 from slicecheck_attacks.machines.mailbox import Mailbox
@@ -24,6 +26,8 @@ class BootPlan:
     arguments: list[str] = field(default_factory=list)
     contents: list[tuple[int, bytes]] = field(default_factory=list)
     """What is in RAM at power-on, by address."""
+    plugins: list[Callable[[int], str]] = field(default_factory=list)
+    """Each gives a -plugin argument, from the number of RAM's file descriptor."""
 
 
 def program_of(target: Target) -> emulator.Emulator:
@@ -52,6 +56,7 @@ class Qemu:
                 *("-object", f"{backend},mem-path=/proc/self/fd/{ram.fileno()}"),
                 *("-machine", "memory-backend=ram"),
                 *("-chardev", f"socket,id=monitor,fd={theirs.fileno()}", "-mon", "monitor,mode=control"),
+                *(word for plugin in plan.plugins for word in ("-plugin", plugin(ram.fileno()))),
                 *plan.arguments,
             ]
             fds = ram.fileno(), theirs.fileno()
@@ -83,12 +88,16 @@ class Qemu:
         return monitor.memory_map(self._monitor, self._timeout)
 
 
-def device_tree(target: Target, arguments: list[str], scratch: Path) -> bytes:
+def device_tree(target: Target, arguments: list[str]) -> bytes:
     """The device tree that QEMU makes for this machine."""
-    dumped = scratch / "dumped.dtb"
-    command = command_line(target, [*arguments, "-machine", f"dumpdtb={str(dumped).replace(',', ',,')}"])
-    with closing(
-        Process(command, target.path.parent, target.file.machine.timeout, threading.Event())
-    ) as process:
-        process.wait(lambda: process.succeeded() and dumped.is_file(), "QEMU's device tree")
-    return dumped.read_bytes()
+    command, timeout = command_line(target, arguments), target.file.machine.timeout
+
+    def dump(folder: Path) -> None:
+        dumped = folder / "machine.dtb"
+        dumping = [*command, "-machine", f"dumpdtb={str(dumped).replace(',', ',,')}"]
+        with closing(Process(dumping, target.path.parent, timeout, threading.Event())) as process:
+            process.wait(lambda: process.succeeded() and dumped.is_file(), "QEMU's device tree")
+
+    return (
+        cache.folder("dumped-tree", [program_of(target).version, *command], dump) / "machine.dtb"
+    ).read_bytes()

@@ -23,6 +23,8 @@ class Parts:
     files: dict[str, Path]
     """The firmware's files, by the names that the target file gives them."""
     agent_images: dict[str, bytes]
+    extras: frozenset[str] = frozenset()
+    """The capabilities for which this boot differs from the usual one."""
 
     def file(self, name: str) -> Path:
         if name not in self.files:
@@ -40,7 +42,9 @@ class Parts:
 
     def machine_arguments(self) -> list[str]:
         """The target file's arguments, with each {NAME} replaced by that file's path."""
-        arguments = list(self.target.file.machine.arguments)
+        machine = self.target.file.machine
+        variants = (machine.variants.get(extra, ()) for extra in sorted(self.extras))
+        arguments = [*machine.arguments, *(argument for variant in variants for argument in variant)]
         for name, path in self.files.items():
             arguments = [argument.replace(f"{{{name}}}", str(path)) for argument in arguments]
         return arguments
@@ -48,6 +52,9 @@ class Parts:
 
 class Platform:
     """The driver `static`, for firmware that starts every core in its domain by itself. One per boot."""
+
+    stops_running_slices = False
+    """Whether `stop` works on a slice that has started, even without a reset unit in the layout."""
 
     machine: Qemu
     agents: Agents

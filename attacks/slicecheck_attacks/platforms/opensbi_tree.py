@@ -41,7 +41,7 @@ def with_domains(target: Target, arguments: list[str], configuration: Path) -> P
     command = qemu.command_line(target, arguments)
 
     def make(folder: Path) -> None:
-        tree = devicetree.parse(qemu.device_tree(target, arguments, folder))
+        tree = devicetree.parse(qemu.device_tree(target, arguments))
         _add_domains(tree.root, instances)
         (folder / "machine.dtb").write_bytes(devicetree.flatten(tree))
 

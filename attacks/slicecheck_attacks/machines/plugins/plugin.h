@@ -1,0 +1,53 @@
+/* The few functions of QEMU's TCG plugin interface (version 4) that the models use, and what they share. */
+#ifndef PLUGIN_H
+#define PLUGIN_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define EXPORTED __attribute__((visibility("default")))
+#define MAX_CORES 64
+
+EXPORTED int qemu_plugin_version = 4;
+
+struct block;
+struct instruction;
+struct physical;
+typedef void access_callback(unsigned core, uint32_t access, uint64_t virtual_address, void *data);
+
+void qemu_plugin_register_vcpu_idle_cb(uint64_t id, void (*callback)(uint64_t id, unsigned core));
+void qemu_plugin_register_vcpu_tb_trans_cb(uint64_t id, void (*callback)(uint64_t id, struct block *block));
+size_t qemu_plugin_tb_n_insns(const struct block *block);
+struct instruction *qemu_plugin_tb_get_insn(const struct block *block, size_t index);
+void qemu_plugin_register_vcpu_mem_cb(struct instruction *instruction, access_callback *callback, int flags,
+                                      int kinds, void *data);
+struct physical *qemu_plugin_get_hwaddr(uint32_t access, uint64_t virtual_address);
+bool qemu_plugin_hwaddr_is_io(const struct physical *physical);
+uint64_t qemu_plugin_hwaddr_phys_addr(const struct physical *physical);
+bool qemu_plugin_mem_is_store(uint32_t access);
+
+/* From the C library, which QEMU has loaded. */
+void *mmap(void *address, size_t size, int protection, int flags, int file, long offset);
+char *strchr(const char *text, int character);
+unsigned long strtoul(const char *text, char **end, int base);
+
+/* Every model's arguments are NAME=NUMBER, and start with these. */
+enum { ARGUMENT_RAM_FILE, ARGUMENT_RAM_BASE, ARGUMENT_RAM_SIZE, ARGUMENT_REGISTERS, COMMON_ARGUMENTS };
+
+static inline uint64_t number(const char *argument)
+{
+    return strtoul(strchr(argument, '=') + 1, NULL, 0);
+}
+
+/* A model's registers are words of the machine's RAM, so the firmware's filters guard them like any others. */
+static inline uint8_t *map_ram(char **arguments)
+{
+    enum { READ_WRITE = 3, SHARED = 1 };
+    void *ram = mmap(NULL, number(arguments[ARGUMENT_RAM_SIZE]), READ_WRITE, SHARED,
+                     (int)number(arguments[ARGUMENT_RAM_FILE]), 0);
+
+    return ram == (void *)-1 ? NULL : ram;
+}
+
+#endif
