@@ -28,6 +28,8 @@ class BootPlan:
     """What is in RAM at power-on, by address."""
     plugins: list[Callable[[int], str]] = field(default_factory=list)
     """Each gives a -plugin argument, from the number of RAM's file descriptor."""
+    uart: bool = False
+    """Whether the machine's `uart` is connected to its first serial port."""
 
 
 def program_of(target: Target) -> emulator.Emulator:
@@ -59,12 +61,18 @@ class Qemu:
                 *(word for plugin in plan.plugins for word in ("-plugin", plugin(ram.fileno()))),
                 *plan.arguments,
             ]
-            fds = ram.fileno(), theirs.fileno()
+            fds = [ram.fileno(), theirs.fileno()]
+            if plan.uart:
+                self.uart, port = map(resources.enter_context, socket.socketpair())
+                arguments += ["-chardev", f"socket,id=uart,fd={port.fileno()}", "-serial", "chardev:uart"]
+                fds.append(port.fileno())
             process = Process(
                 command_line(target, arguments), target.path.parent, self._timeout, cancelled, fds
             )
             resources.callback(process.close)
             theirs.close()
+            if plan.uart:
+                port.close()
             self.close = resources.pop_all().close
         self.wait, self.check_alive = process.wait, process.check_alive
         self.transport = Mailbox(self._ram, self._ram_range.base, self.wait)
