@@ -1,0 +1,1 @@
+"""A guest asks the firmware to do what it may not do itself."""
