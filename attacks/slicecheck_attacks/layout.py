@@ -48,6 +48,8 @@ class Domain(Table, frozen=True):
     devices: tuple[str, ...] = ()
     read_only: tuple[str, ...] = ()
     cache_ways: Address = 0
+    may_reset: bool = False
+    """Whether the firmware may reset or shut down the whole machine for it."""
     keys: tuple[Address, ...] = ()
     """Where the domain keeps secrets."""
     agent: Address | None = None

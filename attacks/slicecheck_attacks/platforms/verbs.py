@@ -1,11 +1,12 @@
 """What a driver may be able to do. It has a verb if it has that class's methods."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol, runtime_checkable
 
 from slicecheck_attacks.layout import Domain
-from slicecheck_attacks.ops import Op
-from slicecheck_attacks.verdict import Refused
+from slicecheck_attacks.ops import Op, Outcome
+from slicecheck_attacks.verdict import Expectation, Refused
 
 
 class Image(NamedTuple):
@@ -71,4 +72,53 @@ class SendsIpis(Protocol):
         """The firmware call that interrupts a core."""
 
 
-VERBS: dict[str, type] = {"create": Creates, "restage": Restages, "attest": Attests, "send-ipi": SendsIpis}
+@runtime_checkable
+class ControlsCores(Protocol):
+    def start_core(self, core: int, address: int) -> Op: ...
+
+    def stop_core(self, core: int) -> Op:
+        """May stop the caller whichever core is named, and then does not return."""
+
+    def core_status(self, core: int) -> Op: ...
+
+    def is_stopped(self, status: Outcome) -> bool: ...
+
+    def refusal(self) -> Expectation:
+        """How the firmware refuses a call."""
+
+
+@runtime_checkable
+class EndsMachine(Protocol):
+    def shutdown_calls(self) -> dict[str, Op]:
+        """By a name for each. A call need not return, even if it is refused."""
+
+    def reboot_calls(self) -> dict[str, Op]: ...
+
+
+@runtime_checkable
+class FencesCores(Protocol):
+    def remote_fences(self, core: int) -> list[Op]:
+        """Each returns once the core has done the fence."""
+
+    def count_fences(self, core: int) -> Callable[[], int]:
+        """Starts to count the fences that a core is made to do, and gives a way to read the count."""
+
+
+@runtime_checkable
+class TakesBuffers(Protocol):
+    def buffer_calls(self, address: int, size: int) -> dict[str, Op]:
+        """The calls that have the firmware use a buffer, by what it then does: "read" or "write"."""
+
+    def refusal(self) -> Expectation: ...
+
+
+VERBS: dict[str, type] = {
+    "create": Creates,
+    "restage": Restages,
+    "attest": Attests,
+    "send-ipi": SendsIpis,
+    "control-cores": ControlsCores,
+    "end-machine": EndsMachine,
+    "remote-fence": FencesCores,
+    "firmware-buffer": TakesBuffers,
+}
