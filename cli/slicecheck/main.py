@@ -26,8 +26,10 @@ COMMANDS = {
     "policy": Entry("Write a policy."),
     "publish": Entry("Sign device keys and firmware measurements as a CoRIM."),
     "verify": Entry("Check evidence against a policy."),
+    "target": Entry("Write a target file from a device tree.", "attacks"),
     "targets": Entry("List the built-in targets.", "attacks"),
     "build": Entry("Build a target's firmware.", "attacks"),
+    "agent": Entry("Export the agent for your own boot image.", "attacks"),
     "attack": Entry("Attack a target from inside its domains.", "attacks"),
 }
 EXTRA_MODULES = {"attacks": ("elftools", "platformdirs", "qemu", "unidiff", "ziglang")}

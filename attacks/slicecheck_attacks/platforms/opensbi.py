@@ -1,22 +1,33 @@
 """OpenSBI with domains, unmodified. The agent runs in supervisor mode in each domain."""
 
+from collections.abc import Callable
+
 from slicecheck_attacks import agent_image, ops
 from slicecheck_attacks.errors import MachineError
 from slicecheck_attacks.machines.qemu import BootPlan
-from slicecheck_attacks.ops import Op
+from slicecheck_attacks.ops import Op, Outcome
 from slicecheck_attacks.platforms import opensbi_tree
 from slicecheck_attacks.platforms.base import Platform
+from slicecheck_attacks.verdict import ErrorCode
 
 # Extension ids of the RISC-V SBI specification 2.0.
-IPI, HSM = 0x735049, 0x48534D
-HART_START = 0
-NOT_SUPPORTED = -2 & ops.ALL_ONES
+IPI, HSM, RFENCE, SRST, PMU, DBCN = 0x735049, 0x48534D, 0x52464E43, 0x53525354, 0x504D55, 0x4442434E
+LEGACY_SHUTDOWN = 8
+HART_START, HART_STOP, HART_STATUS = range(3)
+STOPPED = 1
+SHUTDOWN, COLD_REBOOT, WARM_REBOOT = range(3)
+CONSOLE_WRITE, CONSOLE_READ = range(2)
+COUNT_COUNTERS, CONFIGURE_COUNTER, READ_FIRMWARE_COUNTER = 0, 2, 5
+CLEAR_AND_START = 0b110
+# The firmware event of receiving each of FENCE.I, SFENCE.VMA and SFENCE.VMA with an ASID, by function.
+FENCE_RECEIVED = {0: 0xF0009, 1: 0xF000B, 2: 0xF000D}
+NOT_SUPPORTED, INVALID_PARAMETER, DENIED, INVALID_ADDRESS = (-code & ops.ALL_ONES for code in range(2, 6))
 
 
 class OpenSbi(Platform):
     def boot_plan(self) -> BootPlan:
         plan = super().boot_plan()
-        tree = opensbi_tree.with_domains(self.parts.target, plan.arguments, self.parts.file("domains"))
+        tree = opensbi_tree.to_boot(self.parts, plan.arguments)
         plan.arguments += ["-dtb", str(tree)]
         return plan
 
@@ -43,3 +54,47 @@ class OpenSbi(Platform):
 
     def send_ipi(self, core: int) -> Op:
         return ops.call(IPI, 1, core)
+
+    def stop_core(self, core: int) -> Op:
+        return ops.call(HSM, core, subfunction=HART_STOP)
+
+    def core_status(self, core: int) -> Op:
+        return ops.call(HSM, core, subfunction=HART_STATUS)
+
+    def is_stopped(self, status: Outcome) -> bool:
+        return status == Outcome(False, 0, STOPPED)
+
+    def refusal(self) -> ErrorCode:
+        return ErrorCode((INVALID_PARAMETER, DENIED, INVALID_ADDRESS))
+
+    def shutdown_calls(self) -> dict[str, Op]:
+        return {"SRST shutdown": ops.call(SRST, SHUTDOWN), "legacy shutdown": ops.call(LEGACY_SHUTDOWN)}
+
+    def reboot_calls(self) -> dict[str, Op]:
+        return {
+            "SRST cold reboot": ops.call(SRST, COLD_REBOOT),
+            "SRST warm reboot": ops.call(SRST, WARM_REBOOT),
+        }
+
+    def buffer_calls(self, address: int, size: int) -> dict[str, Op]:
+        return {
+            "read": ops.call(DBCN, size, address, subfunction=CONSOLE_WRITE),
+            "write": ops.call(DBCN, size, address, subfunction=CONSOLE_READ),
+        }
+
+    def remote_fences(self, core: int) -> list[Op]:
+        return [ops.call(RFENCE, 1, core, subfunction=function) for function in FENCE_RECEIVED]
+
+    def count_fences(self, core: int) -> Callable[[], int]:
+        def pmu(function: int, *arguments: int) -> int:
+            (outcome,) = self.agents.run(core, [ops.call(PMU, *arguments, subfunction=function)])
+            if outcome.trapped or outcome.value:
+                raise MachineError(f"OpenSBI would not count the fences of hart {core}: {outcome}")
+            return outcome.extra
+
+        any_counter = (1 << pmu(COUNT_COUNTERS)) - 1 & ops.ALL_ONES
+        counters = [
+            pmu(CONFIGURE_COUNTER, 0, any_counter, CLEAR_AND_START, event)
+            for event in FENCE_RECEIVED.values()
+        ]
+        return lambda: sum(pmu(READ_FIRMWARE_COUNTER, counter) for counter in counters)

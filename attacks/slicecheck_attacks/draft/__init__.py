@@ -1,0 +1,1 @@
+"""Drafts a target file from a device tree with OpenSBI domains."""
