@@ -10,7 +10,8 @@ CODE_OFFSET = 0x1000
 WORKSPACE_OFFSET = 0x8000
 SLOTS_OFFSET = 0x10000
 SLOT_SIZE = 0x10000
-CONFIG = struct.Struct("<II")
+ENTRY_REGISTERS_OFFSET = 0x100
+CONFIG = struct.Struct("<IIQ")
 CONFIG_OFFSET = 8
 
 
@@ -37,7 +38,7 @@ def in_use(domain: Domain) -> Range:
     return Range(entry(domain), room(domain).size - CODE_OFFSET)
 
 
-def configured(code: bytes, timer_hz: int) -> bytes:
+def configured(code: bytes, timer_hz: int, uart: int = 0) -> bytes:
     image = bytearray(code)
-    CONFIG.pack_into(image, CONFIG_OFFSET, 0, timer_hz // 1000)
+    CONFIG.pack_into(image, CONFIG_OFFSET, 0, timer_hz // 1000, uart)
     return bytes(image)

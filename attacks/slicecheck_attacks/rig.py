@@ -8,13 +8,15 @@ from functools import cache, partial
 from pathlib import Path
 from typing import TypeVar, cast
 
-from slicecheck_attacks import agent_image, platforms
+from slicecheck_attacks import platforms
 from slicecheck_attacks.agents import Agents
 from slicecheck_attacks.build import agent, firmware
 from slicecheck_attacks.build.mutants import Mutant
 from slicecheck_attacks.errors import MachineError
-from slicecheck_attacks.layout import Layout
+from slicecheck_attacks.layout import Domain, Layout, Table
 from slicecheck_attacks.machines import models
+from slicecheck_attacks.machines.base import Machine
+from slicecheck_attacks.machines.board import Board
 from slicecheck_attacks.machines.memory_map import MemoryMap
 from slicecheck_attacks.machines.qemu import Qemu
 from slicecheck_attacks.platforms.base import Parts, Platform
@@ -28,7 +30,7 @@ class Booted:
     """A running machine with an agent in every domain. Close it, or use it in a `with`."""
 
     layout: Layout
-    machine: Qemu
+    machine: Machine
     platform: Platform
     agents: Agents
     memory_map: Callable[[], MemoryMap]
@@ -52,6 +54,23 @@ class Booted:
         self.close()
 
 
+class Case(Table, frozen=True):
+    """One probe of a random campaign, with the guests that it needs."""
+
+    guests: tuple[Domain, ...]
+    core: int
+    access: tuple[int, int, int]
+    """Its opcode, address and width."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    seed: int = 0
+    random_probes: int = 2000
+    case: Case | None = None
+    """If set, the random campaign makes this one probe."""
+
+
 @dataclass(frozen=True)
 class Rig:
     target: Target
@@ -59,6 +78,8 @@ class Rig:
     files: dict[str, Path]
     agent_images: dict[str, bytes]
     """By privilege."""
+    settings: Settings = Settings()
+    report_progress: Callable[[str], None] = lambda _: None
     cancelled: threading.Event = field(default_factory=threading.Event)
     """Set it, and every wait on one of this rig's machines ends."""
     _memory_maps: dict[frozenset[str], MemoryMap] = field(default_factory=dict)
@@ -68,24 +89,21 @@ class Rig:
     def build(cls, target: Target, mutant: Mutant | None = None) -> "Rig":
         driver = platforms.driver_of(target)
         privileges = {str(domain.privilege) for domain in target.layout.inhabited}
-        images = {
-            privilege: agent_image.configured(
-                agent.build(target.isa, privilege), target.file.machine.timer_hz
-            )
-            for privilege in privileges
-        }
+        images = {privilege: agent.configured_for(target, privilege) for privilege in privileges}
         return cls(target, driver, firmware.build(target, mutant), images)
 
     @property
     def capabilities(self) -> set[str]:
         layout = self.target.layout
-        return {
+        listed = {
             *platforms.verbs(self.driver),
             *(["stop"] if self.driver.stops_running_slices or layout.of_kind(models.RESET_UNIT) else []),
             *(f"{domain.role} domain" for domain in layout.domains),
             *(f"{guest.privilege} mode" for guest in layout.guests),
             *(f"{device.kind} device" for device in layout.devices),
         }
+        # A board is what it is: it has no variants, and no plugin can model a device for it.
+        return listed - self.extras(listed) if self.target.file.machine.board else listed
 
     def extras(self, needs: Collection[str]) -> frozenset[str]:
         """Those of an attack's needs that call for a boot of another kind."""
@@ -102,7 +120,11 @@ class Rig:
             partial(models.plugin_argument, device, layout) for device in models.needed(layout, extras)
         ]
         with ExitStack() as on_failure:
-            machine = Qemu(self.target, plan, self.cancelled)
+            machine: Machine = (
+                Board(self.target, board, plan, self.cancelled)
+                if (board := self.target.file.machine.board)
+                else Qemu(self.target, plan, self.cancelled)
+            )
             on_failure.callback(machine.close)
             agents = Agents(machine.transport)
             platform.connect(machine, agents)
@@ -115,7 +137,7 @@ class Rig:
             cache(partial(self._memory_map, machine, extras.intersection(self.target.file.machine.variants))),
         )
 
-    def _memory_map(self, machine: Qemu, extras: frozenset[str]) -> MemoryMap:
+    def _memory_map(self, machine: Machine, extras: frozenset[str]) -> MemoryMap:
         """Asking is slow, and every boot of one kind would give the same answer."""
         with self._asking:
             if extras not in self._memory_maps:

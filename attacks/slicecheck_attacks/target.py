@@ -13,7 +13,7 @@ import slicecheck_fixtures
 from slicecheck_attacks import agent_image
 from slicecheck_attacks.errors import TargetError
 from slicecheck_attacks.isa import ISAS, Isa
-from slicecheck_attacks.layout import PAGE_SIZE, Address, Layout, Name, Table
+from slicecheck_attacks.layout import PAGE_SIZE, Address, Hardware, Layout, Name, Table
 from slicecheck_attacks.typed_files import read_text
 
 BUILT_IN = Path(slicecheck_fixtures.__file__).parent / "targets"
@@ -21,9 +21,18 @@ BUILT_IN = Path(slicecheck_fixtures.__file__).parent / "targets"
 FORBIDDEN_ARGUMENT = re.compile(
     r"--?(accel|enable-kvm|semihosting.*|net|netdev|nic|daemonize|readconfig)\Z|(.*,)?accel="
 )
+SERIAL_CORES = 127  # seven bits of a UART register name one of them, or none
 
 Fidelity = Literal["enforced", "stand-in", "modelled"]
 Reason = Annotated[str, msgspec.Meta(pattern=r"\S")]
+
+
+class BoardSpec(Table, frozen=True):
+    port: str
+    reset: Annotated[tuple[str, ...], msgspec.Meta(min_length=1)]
+    """A command that restarts the board with the boot's contents in its RAM."""
+    device_tree: str
+    baud: Annotated[int, msgspec.Meta(ge=300, le=10**8)] = 115_200
 
 
 class MachineSpec(Table, frozen=True):
@@ -35,8 +44,13 @@ class MachineSpec(Table, frozen=True):
     timer_hz: Annotated[int, msgspec.Meta(ge=1000, le=10**12)] = 10_000_000
     timeout: Annotated[float, msgspec.Meta(gt=0, le=86400)] = 15
     """Seconds to wait for an agent."""
+    transport: Literal["mailbox", "serial"] = "mailbox"
+    board: BoardSpec | None = None
+    """Real hardware, in place of the emulator."""
 
     def __post_init__(self) -> None:
+        if self.board and self.transport != "serial":
+            raise ValueError('a board shares no RAM with the host, so it needs transport = "serial"')
         for argument in itertools.chain(self.arguments, *self.variants.values()):
             if FORBIDDEN_ARGUMENT.match(argument):
                 raise ValueError(f"{argument} is not allowed: attacks run under TCG, cut off from the host")
@@ -63,10 +77,22 @@ class FirmwareSpec(Table, frozen=True):
     files: dict[Name, str] = {}
     mutants: tuple[str, ...] = ()
     """Folders of patches."""
+    build: Annotated[str, msgspec.Meta(pattern=r"\S")] | None = None
+    """A shell command, which is run in a copy of the source."""
+    outputs: dict[Name, str] = {}
+    """The files that it makes."""
+    build_timeout: Annotated[float, msgspec.Meta(gt=0, le=86400)] = 3600
+    holds_agent: bool = False
+    """Whether the boot image puts the agents in place, so that the harness must not."""
 
     def __post_init__(self) -> None:
-        if (self.programs or self.mutants) and self.source is None:
+        if (self.programs or self.mutants or self.build) and self.source is None:
             raise ValueError("name the folder of the firmware's source")
+        if bool(self.build) != bool(self.outputs):
+            raise ValueError("give both build and outputs, the files that it makes")
+        names = [*self.files, *self.outputs, *(program.name for program in self.programs)]
+        if twice := [one for one, other in itertools.pairwise(sorted(names)) if one == other]:
+            raise ValueError(f"two of the firmware's files are named {twice[0]}")
 
 
 class TargetFile(Table, frozen=True):
@@ -77,6 +103,8 @@ class TargetFile(Table, frozen=True):
     machine: MachineSpec = msgspec.field(default_factory=MachineSpec)
     platform: PlatformSpec = msgspec.field(default_factory=PlatformSpec)
     firmware: FirmwareSpec = msgspec.field(default_factory=FirmwareSpec)
+    attacks: tuple[str, ...] = ()
+    """Python files of the user's own attacks."""
     not_applicable: dict[str, Reason] = {}
     fidelity: dict[str, Fidelity] = {}
 
@@ -85,6 +113,8 @@ class TargetFile(Table, frozen=True):
             raise ValueError(f"isa must be one of {', '.join(ISAS)}")
         if not self.layout.guests:
             raise ValueError("the layout has no guest domain to attack from")
+        if self.machine.transport == "serial":
+            self._check_serial_line()
         for domain in self.layout.inhabited:
             if domain.privilege not in ISAS[self.isa].privileges:
                 choices = ", ".join(ISAS[self.isa].privileges)
@@ -94,6 +124,14 @@ class TargetFile(Table, frozen=True):
                 raise ValueError(f"the agent of domain {domain.name} needs the whole pages {needed}")
             if not self.layout.ram.covers(needed):
                 raise ValueError(f"the memory of domain {domain.name} is outside RAM ({self.layout.ram})")
+
+    def _check_serial_line(self) -> None:
+        uarts = self.layout.of_kind("uart")
+        for domain in self.layout.inhabited:
+            if not uarts or uarts[0].name not in domain.devices:
+                raise ValueError(f"over serial, domain {domain.name} needs the first device of kind uart")
+            if max(domain.cores) >= SERIAL_CORES:
+                raise ValueError(f"the serial transport reaches only cores below {SERIAL_CORES}")
 
 
 class Target(msgspec.Struct, frozen=True):
@@ -109,6 +147,11 @@ class Target(msgspec.Struct, frozen=True):
     @property
     def isa(self) -> Isa:
         return ISAS[self.file.isa]
+
+    @property
+    def agents_uart(self) -> Hardware | None:
+        """The UART over which the agents are reached, if they are."""
+        return self.layout.of_kind("uart")[0] if self.file.machine.transport == "serial" else None
 
     def locate(self, relative: str) -> Path:
         return (self.path.parent / relative).resolve()

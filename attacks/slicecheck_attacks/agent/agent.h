@@ -7,6 +7,7 @@
 #define SLOTS_OFFSET 0xf000
 #define SLOT_SHIFT 16
 #define SLOT_CORE_OFFSET 8
+#define SLOT_ENTRY_REGISTERS 0x100 /* those that the entry code did not need, as it found them */
 #define SLOT_STACK_TOP 0x1000
 
 #ifndef __ASSEMBLER__
@@ -24,6 +25,7 @@
 struct config {
     uint32_t slots_taken;
     uint32_t ticks_per_millisecond;
+    uint64_t uart; /* for the serial transport */
 };
 
 enum opcode {

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from slicecheck_attacks.errors import MachineError
+from slicecheck_attacks.errors import MachineError, PoweredOff
 
 # The kernel ends the emulator even if the harness is killed outright.
 DIE_WITH_PARENT = ("setpriv", "--pdeathsig", "KILL")
@@ -24,8 +24,9 @@ class Process:
         timeout: float,
         cancelled: threading.Event,
         fds: Sequence[int] = (),
+        name: str = "QEMU",
     ) -> None:
-        self._timeout, self._cancelled = timeout, cancelled
+        self._timeout, self._cancelled, self._name = timeout, cancelled, name
         self._log = os.fdopen(os.memfd_create("log"), "r+b")
         try:
             self._child = subprocess.Popen(
@@ -54,19 +55,24 @@ class Process:
         if (status := self._child.poll()) is not None:
             said = os.pread(self._log.fileno(), 2000, 0).decode(errors="replace").strip()
             how = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
-            raise MachineError(f"QEMU {how}" + (said and f": {said.splitlines()[0]}"))
+            raise MachineError(f"{self._name} {how}" + (said and f": {said.splitlines()[0]}"))
 
     def wait(self, condition: Callable[[], object], what: str) -> None:
-        start = time.monotonic()
-        while True:
+        def met() -> object:
             ended = self._child.poll() is not None
-            if condition():
-                return
-            if ended:
+            if not (result := condition()) and ended:
                 self.check_alive()
-            waited = time.monotonic() - start
-            if waited > self._timeout:
-                raise MachineError(f"waited {self._timeout:g} s in vain for {what}")
-            if self._cancelled.is_set():
-                raise MachineError("interrupted")
-            time.sleep(min(POLL_SECONDS + waited / 16, LONGEST_POLL_SECONDS))
+            return result
+
+        poll(met, what, self._timeout, self._cancelled)
+
+
+def poll(condition: Callable[[], object], what: str, timeout: float, cancelled: threading.Event) -> None:
+    start = time.monotonic()
+    while not condition():
+        waited = time.monotonic() - start
+        if waited > timeout:
+            raise MachineError(f"waited {timeout:g} s in vain for {what}")
+        if cancelled.is_set():
+            raise MachineError("interrupted")
+        time.sleep(min(POLL_SECONDS + waited / 16, LONGEST_POLL_SECONDS))

@@ -10,11 +10,13 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from slicecheck_attacks.agents import Transport
 from slicecheck_attacks.build import cache
 from slicecheck_attacks.errors import TargetError
 from slicecheck_attacks.machines import emulator, monitor
 from slicecheck_attacks.machines.mailbox import Mailbox
 from slicecheck_attacks.machines.process import Process
+from slicecheck_attacks.machines.serial_line import SerialLine
 from slicecheck_attacks.target import Target
 from slicecheck_sdk.layout import Range
 
@@ -62,7 +64,10 @@ class Qemu:
                 *plan.arguments,
             ]
             fds = [ram.fileno(), theirs.fileno()]
-            if plan.uart:
+            if plan.uart and target.agents_uart:
+                raise TargetError(f"{target.name}: its driver and its agents cannot share one serial port")
+            wired = plan.uart or target.agents_uart
+            if wired:
                 self.uart, port = map(resources.enter_context, socket.socketpair())
                 arguments += ["-chardev", f"socket,id=uart,fd={port.fileno()}", "-serial", "chardev:uart"]
                 fds.append(port.fileno())
@@ -71,11 +76,18 @@ class Qemu:
             )
             resources.callback(process.close)
             theirs.close()
-            if plan.uart:
+            if wired:
                 port.close()
-            self.close = resources.pop_all().close
+            self._resources = resources.pop_all()
         self.wait, self.check_alive = process.wait, process.check_alive
-        self.transport = Mailbox(self._ram, self._ram_range.base, self.wait)
+        self.transport: Transport = (
+            SerialLine(self.uart.fileno(), self.wait)
+            if target.agents_uart
+            else Mailbox(self._ram, self._ram_range.base, self.wait)
+        )
+
+    def close(self) -> None:
+        self._resources.close()
 
     def _offset(self, address: int, size: int) -> int:
         if size and not self._ram_range.covers(Range(address, size)):

@@ -2,15 +2,16 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import ClassVar, TypeVar
 
 import msgspec
 
 from slicecheck_attacks import agent_image
 from slicecheck_attacks.agents import Agents
-from slicecheck_attacks.errors import TargetError
+from slicecheck_attacks.errors import MachineError, TargetError
 from slicecheck_attacks.layout import Domain, Layout
-from slicecheck_attacks.machines.qemu import BootPlan, Qemu
+from slicecheck_attacks.machines.base import Machine
+from slicecheck_attacks.machines.qemu import BootPlan
 from slicecheck_attacks.target import Target
 
 Options = TypeVar("Options")
@@ -56,7 +57,10 @@ class Platform:
     stops_running_slices = False
     """Whether `stop` works on a slice that has started, even without a reset unit in the layout."""
 
-    machine: Qemu
+    serial_options: ClassVar[dict[str, object]] = {}
+    """The options with which the firmware lets every domain use the UART."""
+
+    machine: Machine
     agents: Agents
 
     def __init__(self, parts: Parts) -> None:
@@ -64,11 +68,23 @@ class Platform:
 
     def boot_plan(self) -> BootPlan:
         contents = [(agent_image.entry(d), self.parts.agent_for(d)) for d in self.parts.layout.inhabited]
-        return BootPlan(self.parts.machine_arguments(), contents)
+        held = self.parts.target.file.firmware.holds_agent
+        return BootPlan(self.parts.machine_arguments(), [] if held else contents)
 
-    def connect(self, machine: Qemu, agents: Agents) -> None:
+    def connect(self, machine: Machine, agents: Agents) -> None:
         self.machine, self.agents = machine, agents
         self.bring_up()
+        if self.parts.target.file.firmware.holds_agent:
+            self._check_held_agents()
+
+    def _check_held_agents(self) -> None:
+        """An agent from another release, or for another mode, could misread what it is asked."""
+        slots_taken = agent_image.CONFIG_OFFSET
+        for domain in self.parts.layout.inhabited:
+            image = self.parts.agent_for(domain)
+            found = self.agents.read(domain.core, agent_image.entry(domain), len(image))
+            if found[:slots_taken] + bytes(4) + found[slots_taken + 4 :] != image:
+                raise MachineError(f"the agent in {domain.name} is not this target's: run `slicecheck agent`")
 
     def bring_up(self) -> None:
         for domain in self.parts.layout.inhabited:

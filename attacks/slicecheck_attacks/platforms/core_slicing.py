@@ -2,6 +2,7 @@
 
 import secrets
 import struct
+from typing import ClassVar
 
 from slicecheck_attacks import agent_image, ops
 from slicecheck_attacks.errors import MachineError, TargetError
@@ -25,6 +26,8 @@ class Options(Table, frozen=True):
 
 
 class CoreSlicing(Platform):
+    serial_options: ClassVar[dict[str, object]] = {"debug": True}
+
     def __init__(self, parts: Parts) -> None:
         super().__init__(parts)
         managers = parts.layout.in_role("manager")
@@ -32,14 +35,14 @@ class CoreSlicing(Platform):
             raise TargetError(f"{parts.target.name}: its driver needs one manager domain and a pool")
         self._manager, self._pool = managers[0], parts.layout.pool
         self._options = parts.options(Options)
+        self._cards = [card.name for card in parts.layout.of_kind("edu")]
         self._secret = secrets.token_bytes(32)
         self._staged: dict[bytes, int] = {}
         self._free = agent_image.room(self._manager).end
-        self.slice_ids: dict[str, int] = {}
 
     def boot_plan(self) -> BootPlan:
         parts = self.parts
-        vault = VAULT.pack(self._secret, parts.layout.cores, self._pool.base, self._pool.size, False)
+        vault = VAULT.pack(self._secret, parts.layout.cores, self._pool.base, self._pool.size, self._options.debug)
         contents = [
             *((p.base, parts.file(p.name).read_bytes()) for p in parts.target.file.firmware.programs),
             (self._options.vault, vault),
@@ -52,7 +55,6 @@ class CoreSlicing(Platform):
         for guest in self.parts.layout.guests:
             answer = self.create(self.request_for(guest))
             if isinstance(answer, int):
-                self.slice_ids[guest.name] = answer
                 answer = self.start(answer) or answer
             if isinstance(answer, Refused):
                 raise MachineError(f"the firmware refused slice {guest.name}: {answer.reason}")
@@ -67,6 +69,8 @@ class CoreSlicing(Platform):
             images=(Image("agent", offset, self.parts.agent_for(domain)),),
             entry_offset=offset,
             device_tree=slice_tree.describe(self.parts.layout.resources(domain), command_line(domain)),
+            devices=tuple(name for name in domain.devices if name in self._cards),
+            cache_ways=domain.cache_ways,
         )
 
     def _stage(self, data: bytes) -> int:
@@ -82,7 +86,9 @@ class CoreSlicing(Platform):
         images = ((old.data, new.data) for old, new in zip(given.images, other.images, strict=True))
         for old, new in [*images, (given.device_tree, other.device_tree)]:
             if old != new:
-                self.agents.write(self._manager.core, self._staged.pop(old), new)
+                self.agents.write(self._manager.core, self._staged[old], new)
+                self._staged[new] = self._staged.pop(old)
+        self._write_request(other)
 
     def _call(self, function: int, argument: int) -> int | Refused:
         (outcome,) = self.agents.run(self._manager.core, [ops.call(function, argument)])
@@ -91,9 +97,13 @@ class CoreSlicing(Platform):
         return Refused(slice_request.REFUSALS[outcome.value]) if outcome.value else outcome.extra
 
     def create(self, request: SliceRequest) -> int | Refused:
+        return self._call(slice_request.CALL_CREATE, self._write_request(request))
+
+    def _write_request(self, request: SliceRequest) -> int:
         address = agent_image.workspace(self._manager).base
-        self.agents.write(self._manager.core, address, slice_request.pack(request, 0, self._stage))
-        return self._call(slice_request.CALL_CREATE, address)
+        cards = sum(1 << self._cards.index(name) for name in request.devices)
+        self.agents.write(self._manager.core, address, slice_request.pack(request, cards, self._stage))
+        return address
 
     def start(self, slice_id: int) -> Refused | None:
         answer = self._call(slice_request.CALL_START, slice_id)

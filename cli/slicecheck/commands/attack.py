@@ -8,12 +8,13 @@ import click
 from slicecheck.report.attacks import attack_result, campaign_results
 from slicecheck.report.model import Report, report
 from slicecheck.report.output import finish, progress, report_options, ticker
-from slicecheck_attacks import catalogue, mutation, runner
+from slicecheck_attacks import catalogue, mutation, runner, user_attacks
 from slicecheck_attacks import target as targets
 from slicecheck_attacks.attack import Attack
 from slicecheck_attacks.build import mutants
 from slicecheck_attacks.machines import qemu
 from slicecheck_attacks.rig import Rig
+from slicecheck_attacks.serial_target import over_serial
 from slicecheck_attacks.target import Target
 
 
@@ -22,6 +23,8 @@ def _attack(target: Target, attacks: list[Attack], mutant_name: str | None) -> R
     tick = ticker(len(attacks))
     results = runner.run(rig, attacks, lambda result: tick(result.attack.id))
     again = ["slicecheck", "attack", target.name, *(("--mutant", mutant_name) if mutant_name else ())]
+    again += ["--transport", "serial"] if target.agents_uart else []
+    again += [f"--attacks={file}" for file in click.get_current_context().params["attack_files"]]
     return report(
         "attack",
         [attack_result(target.name, r, shlex.join([*again, "--only", r.attack.id])) for r in results],
@@ -47,12 +50,23 @@ def _try_mutants(target: Target, attacks: list[Attack], mutant_name: str | None)
 @click.option(
     "--mutants", "all_mutants", is_flag=True, help="Check that each of the target's mutants is caught."
 )
+@click.option(
+    "--attacks",
+    "attack_files",
+    metavar="FILE",
+    multiple=True,
+    type=click.Path(exists=True, dir_okay=False),
+    help="Add the attacks in this Python file. Repeatable.",
+)
+@click.option("--transport", type=click.Choice(["serial"]), help="Reach the agents over the machine's UART.")
 @report_options
 def command(
     target_name: str,
     only: tuple[str, ...],
     mutant: str | None,
     all_mutants: bool,
+    transport: str | None,
+    attack_files: tuple[str, ...],
     output_format: str,
     output: Path | None,
 ) -> None:
@@ -63,6 +77,9 @@ def command(
       slicecheck attack core-slicing --only 'pmp.*'
     """
     target = targets.load(target_name)
-    attacks = catalogue.select(only)
-    qemu.program_of(target)
+    attacks = catalogue.select(only, user_attacks.load(target, map(Path, attack_files)))
+    if transport:
+        target = over_serial(target)
+    if not target.file.machine.board:
+        qemu.program_of(target)
     finish((_try_mutants if all_mutants else _attack)(target, attacks, mutant), output_format, output)
