@@ -1,5 +1,6 @@
 """Mutants: patches of a few lines that weaken the firmware."""
 
+import os
 import re
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -32,18 +33,18 @@ class Mutant:
         globs = " ".join(re.findall(r"^Proves:(.*)", self._preamble, re.MULTILINE)).split()
         return not globs or any(fnmatchcase(attack_id, glob) for glob in globs)
 
-    def apply(self, sources: dict[str, bytes]) -> dict[str, bytes]:
-        """A patched copy. Context must match exactly, at the stated line or else in just one place."""
+    def changes(self, source: Path) -> dict[str, bytes]:
+        """The files as patched. Context must match exactly, at the stated line or else in just one place."""
         try:
             patch = PatchSet(self.text if self.text.endswith("\n") else self.text + "\n")
         except UnidiffParseError as error:
             raise TargetError(f"the mutant {self.name} is not a unified diff: {error}") from error
         if not any(len(file) for file in patch):
             raise TargetError(f"the mutant {self.name} is not a unified diff, or changes nothing")
-        patched = dict(sources)
+        patched: dict[str, bytes] = {}
         for file in patch:
-            name = self._find(file.source_file, sources)
-            lines = patched[name].splitlines()
+            name = self._find((file.source_file, file.target_file), source)
+            lines = (patched[name] if name in patched else (source / name).read_bytes()).splitlines()
             for hunk in reversed(file):
                 old, new = (
                     [line.value.rstrip("\n").encode() for line in side]
@@ -60,12 +61,14 @@ class Mutant:
             patched[name] = b"\n".join([*lines, b""])
         return patched
 
-    def _find(self, path: str, sources: dict[str, bytes]) -> str:
+    def _find(self, paths: tuple[str, str], source: Path) -> str:
         """Diffs name files from wherever they were made, so leading folders are dropped."""
-        parts = path.split("/")
-        for name in ("/".join(parts[dropped:]) for dropped in range(len(parts))):
-            if name in sources:
-                return name
+        for parts in (path.split("/") for path in paths):
+            for dropped in range(len(parts)):
+                file = Path(os.path.realpath(source.joinpath(*parts[dropped:])))
+                if file.is_relative_to(source) and file.is_file():
+                    return file.relative_to(source).as_posix()
+        path = paths[paths[0] == "/dev/null"]
         raise TargetError(f"the mutant {self.name} patches {path}, which is not in the firmware's source")
 
 

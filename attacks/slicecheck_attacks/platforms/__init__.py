@@ -3,6 +3,7 @@
 import importlib
 
 from slicecheck_attacks.errors import TargetError
+from slicecheck_attacks.platforms import user_driver
 from slicecheck_attacks.platforms.base import Platform
 from slicecheck_attacks.platforms.verbs import VERBS
 from slicecheck_attacks.target import Target
@@ -16,8 +17,11 @@ BUILT_IN = {
 
 def driver_of(target: Target) -> type[Platform]:
     name = target.file.platform.driver
+    file, _, class_name = name.rpartition(":")
+    if file:
+        return user_driver.load(target.locate(file), class_name)
     if name not in BUILT_IN:
-        raise TargetError(f"{target.name}: the driver must be one of {', '.join(BUILT_IN)}")
+        raise TargetError(f"{target.name}: the driver must be FILE.py:CLASS or one of {', '.join(BUILT_IN)}")
     module, _, attribute = BUILT_IN[name].partition(":")
     driver: type[Platform] = getattr(importlib.import_module(f"{__name__}.{module}"), attribute)
     return driver

@@ -1,0 +1,62 @@
+"""The guides and the example, followed as written in a folder outside the checkout."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from slicecheck_attacks import api
+
+CLONE = Path(__file__).parents[2]
+BLOCK = re.compile(r"^```(\w+)(?: file=(\S+))?\n(.*?)^```", re.MULTILINE | re.DOTALL)
+
+pytestmark = pytest.mark.usefixtures("qemu")
+
+
+def follow(guide, folder):
+    """Saves each file, runs each command, and finds each text in the last command's output."""
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    environment, outputs = os.environ | {"PATH": path, "CLONE": str(CLONE)}, []
+    for language, name, text in BLOCK.findall(guide.read_text()):
+        if name:
+            (folder / name).write_text(text)
+        elif language == "text":
+            assert text.strip() in outputs[-1]
+        else:
+            assert language == "sh"
+            for line in text.splitlines():
+                done = subprocess.run(
+                    line, shell=True, cwd=folder, env=environment, capture_output=True, text=True
+                )
+                assert done.returncode == int(line.partition("# exits ")[2] or 0), done.stdout + done.stderr
+                outputs.append(done.stdout)
+    return outputs
+
+
+def test_from_a_firmware_tree_to_a_verdict(tmp_path):
+    assert "attack: pass" in follow(CLONE / "docs/own-firmware.md", tmp_path)[1]
+    assert not (tmp_path / "firmware/build").exists()
+
+
+def test_an_attack_in_twenty_lines(tmp_path):
+    contained, breached = follow(CLONE / "docs/own-attack.md", tmp_path)
+    assert re.match(r"PASS +mine.odd-read +contained \(\d+ probes\)", contained)
+    assert "Look at the ranges" in breached
+    assert len((tmp_path / "my_attacks.py").read_text().splitlines()) <= 20
+
+
+def test_the_example_is_contained_and_its_mutants_are_caught(tmp_path):
+    folder = shutil.copytree(CLONE / "examples/console-firmware", tmp_path / "my firmware")
+    contained, mutants, breached = follow(folder / "README.md", folder)
+    assert re.search(r"PASS +manager.overlap", contained)
+    assert mutants.count("caught by") == len(list(folder.glob("mutants/*.patch"))) > 0
+    assert "wrote 0x80500000 in b" in breached
+
+
+def test_every_public_name_is_documented():
+    text = "".join(path.read_text() for path in CLONE.glob("docs/own-*.md"))
+    assert [name for name in api.__all__ if not re.search(rf"`@?{name}\b", text)] == []
