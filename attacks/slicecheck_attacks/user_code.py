@@ -50,9 +50,9 @@ def guarded(
     def call(*arguments: Parameters.args, **named: Parameters.kwargs) -> Returned:
         try:
             return function(*arguments, **named)
-        except (HarnessError, *passing):
-            raise
         except (Exception, SystemExit) as error:
+            if isinstance(error, (HarnessError, *passing)):
+                raise
             raise UserCodeError(_describe(error, path)) from error
 
     return call

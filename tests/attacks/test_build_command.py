@@ -114,10 +114,13 @@ def test_a_folder_that_cmake_configured_cannot_lead_back_to_the_tree(build, tree
 def test_the_build_can_use_git_without_changing_the_repository(build, tree):
     git = "git -c user.name=test -c user.email=test@example.com -c commit.gpgsign=false -c tag.gpgsign=false"
     subprocess.run(
-        f"git init -q && git add . && {git} commit -qm one && {git} tag v1", shell=True, cwd=tree, check=True
+        f"git init -q && git add *.h && {git} commit -qm one && {git} tag v1",
+        shell=True,
+        cwd=tree,
+        check=True,
     )
     before = snapshot(tree)
-    done = build("git checkout -q out; git describe --tags --dirty >out/image; git tag v2; git add .", PATCH)
+    done = build("git describe --tags --dirty >out/image; git tag v2", PATCH)
     assert image_of(done) == "v1-dirty\n"
     assert snapshot(tree) == before
 

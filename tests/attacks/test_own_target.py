@@ -110,6 +110,10 @@ def test_a_fault_in_a_verb_costs_only_its_attack(attack, folder):
     assert "SystemExit" in results["manager.overlap"]["message"]
 
 
+def test_the_agents_cannot_take_the_console(attack):
+    assert_refused(attack("--transport", "serial"), "which is the console")
+
+
 def test_a_console_that_says_something_else_is_quoted(attack, folder):
     edit(folder / "driver.py", 'expect("> ")', 'expect("login:")')
     edit(folder / "target.toml", "[machine]", "[machine]\ntimeout = 2")

@@ -1,6 +1,7 @@
 """The base for drivers that type commands at the firmware's console."""
 
 from slicecheck_attacks.agents import Agents
+from slicecheck_attacks.errors import TargetError
 from slicecheck_attacks.machines.base import Machine
 from slicecheck_attacks.machines.console import Console
 from slicecheck_attacks.machines.qemu import BootPlan
@@ -12,6 +13,8 @@ class ConsolePlatform(Platform):
     """The first serial port. It is there from `bring_up` on."""
 
     def boot_plan(self) -> BootPlan:
+        if (target := self.parts.target).agents_uart:
+            raise TargetError(f"{target.name}: the agents cannot use the serial port, which is the console")
         plan = super().boot_plan()
         plan.uart = True
         return plan

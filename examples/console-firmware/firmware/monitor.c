@@ -1,7 +1,7 @@
 /*
  * The console. Numbers are hexadecimal, and each answer is "ok ID" or "error: REASON".
  *
- *   create hart N... memory BASE SIZE... image OFFSET SIZE entry OFFSET
+ *   create hart N... memory BASE SIZE... image OFFSET SIZE... entry OFFSET
  *   start ID
  *   delete ID
  */
@@ -121,8 +121,8 @@ static const char *create(uint64_t *id)
     }
     while (request.ranges < MAX_RANGES && take("memory"))
         request.memory[request.ranges++] = range();
-    if (take("image"))
-        request.image = range();
+    while (request.images < MAX_RANGES && take("image"))
+        request.image[request.images++] = range();
     if (take("entry"))
         request.entry = number();
     return malformed || *cursor ? "bad arguments" : slice_create(&request, id);

@@ -23,9 +23,9 @@ struct range {
 
 struct slice {
     uint64_t harts; /* one bit for each; none in a free slot */
-    uint64_t entry; /* this and the image are offsets into the first range */
-    struct range image, memory[MAX_RANGES];
-    unsigned ranges;
+    uint64_t entry; /* this and the images are offsets into the first range */
+    struct range memory[MAX_RANGES], image[MAX_RANGES];
+    unsigned ranges, images;
     bool started;
 };
 

@@ -44,9 +44,10 @@ static const char *check(const struct slice *request)
     for (const struct slice *live = slices; live < slices + HARTS; live++)
         if (live->harts & request->harts)
             return "hart in use";
-    if (!fits(request->image.base, request->image.size, request->memory[0].size))
-        return "bad image";
-    if (request->entry % 4 || !fits(request->entry - request->image.base, 4, request->image.size))
+    for (unsigned i = 0; i < request->images; i++)
+        if (!fits(request->image[i].base, request->image[i].size, request->memory[0].size))
+            return "bad image";
+    if (request->entry % 4 || !fits(request->entry - request->image[0].base, 4, request->image[0].size))
         return "bad entry";
     return 0;
 }
