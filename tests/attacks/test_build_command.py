@@ -28,6 +28,7 @@ outputs = { image = "out/image" }
 """
 # As in many a real one, the object's dependency on the header is missing.
 MAKEFILE = "out/image: out/main.o\n\tcp $< $@\nout/main.o: main.c\n\t./compile >$@\n"
+STALE_OBJECT = "\x7fELF".ljust(16, "\0") + "\1\0"
 PATCH = "--- a/limit.h\n+++ b/limit.h\n@@ -1 +1 @@\n-tight\n+loose\n"
 
 
@@ -36,7 +37,7 @@ def tree(tmp_path):
     tree = tmp_path / "tree"
     (tree / "out").mkdir(parents=True)
     files = {"Makefile": MAKEFILE, "main.c": "main\n", "limit.h": "tight\n", "unused.h": "tight\n"}
-    files |= {"compile": "#!/bin/sh\ncat main.c limit.h\n", "out/main.o": "stale\0", "out/image": "stale"}
+    files |= {"compile": "#!/bin/sh\ncat main.c limit.h\n", "out/main.o": STALE_OBJECT, "out/image": "stale"}
     for name, text in files.items():
         (tree / name).write_text(text)
     (tree / "compile").chmod(0o755)
@@ -77,6 +78,14 @@ def test_old_outputs_are_not_trusted_and_the_tree_is_not_touched(build, tree):
     assert image_of(build(patch=PATCH)) == "main\nloose\n"
     assert image_of(build()) == "main\ntight\n"
     assert snapshot(tree) == before
+
+
+def test_what_was_made_from_an_older_blob_is_made_again(build, tree):
+    (tree / "Makefile").write_text("out/image: blob.c\n\tcp $< $@\nblob.c: blob\n\ttr -d '\\0' <$< >$@\n")
+    (tree / "blob").write_text("new\0")
+    (tree / "blob.c").write_text("old")
+    os.utime(tree / "blob.c", (time.time() - 60,) * 2)
+    assert image_of(build()) == "new"
 
 
 def test_a_change_outside_the_tree_is_built(build, tmp_path):

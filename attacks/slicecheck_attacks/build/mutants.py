@@ -63,7 +63,7 @@ class Mutant:
 
     def _find(self, paths: tuple[str, str], source: Path) -> str:
         """Diffs name files from wherever they were made, so leading folders are dropped."""
-        for parts in (path.split("/") for path in paths):
+        for parts in (path.strip().split("/") for path in paths):
             for dropped in range(len(parts)):
                 file = Path(os.path.realpath(source.joinpath(*parts[dropped:])))
                 if file.is_relative_to(source) and file.is_file():

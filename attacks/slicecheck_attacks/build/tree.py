@@ -1,14 +1,19 @@
 """Copies a firmware tree, so that a build there neither touches the original nor trusts old outputs."""
 
 import os
+import re
 import shutil
 import time
 from pathlib import Path
 
 from slicecheck_attacks.build import cache
 
-LONG_AGO = 365 * 86400 * 11  # 1980, the oldest time that every archive format can hold
-TEXT_SAMPLE = 4096
+YEAR = 365 * 86400
+LONG_AGO = 11 * YEAR  # 1980, the oldest time that every archive format can hold
+AGEING = 1000  # Times shrink by this factor, into the weeks after LONG_AGO, and so keep their order.
+HEADER_SIZE = 18
+# A relocatable ELF file of either byte order, LLVM's bitcode, or an empty stamp.
+INTERMEDIATE = re.compile(rb"\x7fELF.{12}(\x01\0|\0\x01)|BC\xc0\xde|\Z", re.DOTALL)
 # CMake and Meson record absolute paths, by which a build in the copy would write to the original.
 CONFIGURED = frozenset({"CMakeCache.txt", "CMakeFiles", "meson-private"})
 
@@ -36,17 +41,19 @@ def copy(source: Path, destination: Path) -> None:
                 copy_folder(old, new, in_git or entry.name == ".git")
             elif entry.is_file():
                 shutil.copy(old, new)
-                changed = min(max(entry.stat().st_mtime, LONG_AGO + 60), newest)
-                os.utime(new, (newest, LONG_AGO if _may_be_built(new) else changed))
+                changed = min(max(entry.stat().st_mtime, LONG_AGO + YEAR), newest)
+                os.utime(new, (newest, LONG_AGO + changed / AGEING if _is_intermediate(new) else changed))
 
     copy_folder(source, destination, in_git=False)
 
 
-def _may_be_built(path: Path) -> bool:
-    """Objects and stamps. Dated before every source, each is made again if the build has a rule for it."""
+def _is_intermediate(path: Path) -> bool:
+    """Dated before every source, such a file is made again, and so is all that follows from it.
+
+    Other binary files may be inputs, whose age would hide that what was made from them is stale.
+    """
     with path.open("rb") as file:
-        sample = file.read(TEXT_SAMPLE)
-    return not sample or b"\0" in sample
+        return bool(INTERMEDIATE.match(file.read(HEADER_SIZE)))
 
 
 def _relinked(link: Path, source: Path, destination: Path) -> Path:

@@ -7,7 +7,7 @@
 #define MSIP_BASE 0x2000000
 #define UART_BASE 0x10000000
 #define POOL_BASE 0x80400000
-#define POOL_SIZE 0xc00000
+#define POOL_SIZE 0x1c00000
 #define PAGE_SIZE 0x1000
 #define MAX_RANGES 4
 
