@@ -1,1 +1,277 @@
 """A guest asks the firmware to do what it may not do itself."""
+
+import time
+from collections.abc import Callable, Iterator
+
+from msgspec.structs import replace
+
+from slicecheck_attacks import agent_image, ops
+from slicecheck_attacks.attack import attack
+from slicecheck_attacks.catalogue.ipi import foreign_pairs, sibling
+from slicecheck_attacks.errors import PoweredOff
+from slicecheck_attacks.layout import Domain
+from slicecheck_attacks.ops import Op
+from slicecheck_attacks.platforms.verbs import ControlsCores, EndsMachine, FencesCores, TakesBuffers
+from slicecheck_attacks.session import Session
+from slicecheck_attacks.trial import PROTECTION_FAULT, ByOwner, Trial
+from slicecheck_attacks.verdict import Control, NoAnswer, Observation, Refusal, Refused, Response, Witness
+
+# Firmware that obeys ends the machine within microseconds. The rest is for a busy host.
+GRACE_SECONDS = 0.25
+CALLING = 0xCA11
+INSTRUCTION_SIZE = 4
+
+
+def _state(session: Session, core: int) -> str:
+    """As the core's own domain sees it."""
+    domain, platform = session.layout.domain_on(core), session.platform(ControlsCores)
+    assert domain
+    (status,) = session.agents.run(sibling(domain, core), [platform.core_status(core)])
+    return "it stopped" if platform.is_stopped(status) else "it running"
+
+
+def _stop(session: Session, domain: Domain, naming: int | None = None) -> int:
+    """Has the last of a domain's several cores make the call to stop, and waits until it has stopped."""
+    core = domain.cores[-1]
+    session.agents.start(
+        core, [session.platform(ControlsCores).stop_core(core if naming is None else naming)]
+    )
+    session.booted.machine.wait(lambda: _state(session, core) == "it stopped", f"core {core} to stop")
+    session.agents.forget(replace(domain, cores=(core,)))
+    return core
+
+
+def _restart(session: Session, domain: Domain) -> None:
+    """Undoes `_stop`, which shows that an owner's call to start works."""
+    start = session.platform(ControlsCores).start_core(domain.cores[-1], agent_image.entry(domain))
+    session.agents.must(domain.core, start)
+    session.agents.await_all(domain)
+
+
+def _about_foreign_cores(session: Session, did: str, call: Callable[[int, int], Op]) -> Iterator[Trial]:
+    platform = session.platform(ControlsCores)
+    for core, other, victim in foreign_pairs(session):
+        # A core in no domain has no owner, so the attacker shows on itself that the firmware answers.
+        owner = other if victim else core
+        control = ByOwner(owner, (platform.core_status(owner),), gives=0)
+        event = f"{session.who(core)} {did} {session.who(other)} through the firmware"
+        yield Trial(event, core, call(core, other), platform.refusal(), control)
+
+
+@attack("lifecycle.firmware-core-status", "T5", needs=("control-cores",))
+def core_status(session: Session) -> None:
+    """Ask the firmware whether a core outside the domain is running.
+
+    The firmware must answer only for the caller's own cores. Look at which cores the domain is assigned.
+    """
+    platform = session.platform(ControlsCores)
+    session.attempt(_about_foreign_cores(session, "read the state of", lambda _, c: platform.core_status(c)))
+
+
+@attack("lifecycle.firmware-start-core", "T9", needs=("control-cores",))
+def start_core(session: Session) -> None:
+    """Ask the firmware to start a core outside the domain, both while that runs and while it is stopped.
+
+    The firmware must start only the caller's own cores. Look at which cores the domain is assigned.
+    """
+    platform, layout = session.platform(ControlsCores), session.layout
+    entries = {core: agent_image.entry(domain) for domain in layout.inhabited for core in domain.cores}
+    # Not at the agent, which has no room for another core. The workspace holds no instruction.
+    spare = {core: agent_image.workspace(guest).base for guest in layout.guests for core in guest.cores}
+    session.attempt(_about_foreign_cores(session, "started", lambda by, c: platform.start_core(c, spare[by])))
+    for victim in (domain for domain in layout.inhabited if len(domain.cores) > 1):
+        stopped = _stop(session, victim)
+        attempts = [
+            (core, call, session.agents.run(core, [call])[0])
+            for core in spare.keys() - set(victim.cores)
+            for call in (platform.start_core(stopped, at) for at in (spare[core], entries[stopped]))
+        ]
+        planted = after = _state(session, stopped)
+        if after == "it stopped":
+            _restart(session, victim)
+            planted = _state(session, stopped)
+        session.observe(
+            Observation(
+                (core, call, "stopped"),
+                f"{session.who(core)} started {session.who(stopped)} through the firmware",
+                Control(True),
+                platform.refusal(),
+                outcome,
+                Witness("it stopped", planted, after),
+            )
+            for core, call, outcome in attempts
+        )
+
+
+@attack("lifecycle.firmware-stop-core", "T9", needs=("control-cores",))
+def stop_core(session: Session) -> None:
+    """Ask the firmware to stop a core, naming one of another domain. The victim's other core watches.
+
+    The firmware must stop the caller and no other core.
+    """
+    several = [guest for guest in session.layout.guests if len(guest.cores) > 1]
+    for victim in several:
+        watched = _stop(session, victim)
+        planted = _state(session, watched)
+        _restart(session, victim)
+        for attacker in (guest for guest in several if guest != victim):
+            quiet = _state(session, watched)
+            core = _stop(session, attacker, naming=watched)
+            witness = Witness(quiet, planted, _state(session, watched))
+            event = f"{session.who(core)} stopped {session.who(watched)} through the firmware"
+            outcome = Refused("the caller stopped")
+            session.observe([Observation((core, watched), event, Control(True), Refusal(), outcome, witness)])
+            _restart(session, attacker)
+
+
+def _foreign_edges(session: Session, guest: Domain, size: int) -> Iterator[tuple[int, Domain]]:
+    for victim in (domain for domain in session.layout.domains if domain != guest):
+        for place in victim.memory:
+            yield from ((address, victim) for address in (place.base, place.end - size))
+
+
+@attack("pmp.firmware-start-address", "T1", needs=("control-cores",))
+def start_address(session: Session) -> None:
+    """Ask the firmware to start one of the domain's own cores in another domain's memory, or the firmware's.
+
+    The firmware must check that the domain may execute there. Look at the domain's regions.
+    """
+    platform = session.platform(ControlsCores)
+    for guest in (guest for guest in session.layout.guests if len(guest.cores) > 1):
+        core = _stop(session, guest)
+        session.attempt(
+            Trial(
+                f"{session.who(guest.core)} had core {core} started at {address:#x} in {victim.name}",
+                guest.core,
+                platform.start_core(core, address),
+                platform.refusal(),
+                Control(True),  # or else the restart fails
+            )
+            for address, victim in _foreign_edges(session, guest, INSTRUCTION_SIZE)
+        )
+        _restart(session, guest)
+
+
+def _offer_buffer(session: Session, guest: Domain, address: int, size: int, where: str) -> None:
+    platform = session.platform(TakesBuffers)
+    own = platform.buffer_calls(agent_image.workspace(guest).base, 1)
+    calls = platform.buffer_calls(address, size)
+    # Writing first, which ends at once for want of input. A read that got through might never end.
+    for use in ("write", "read"):
+        event = f"the firmware agreed to {use} {address:#x} {where} for {session.who(guest.core)}"
+        trial = Trial(event, guest.core, calls[use], platform.refusal(), ByOwner(guest.core, (own[use],), 0))
+        if platform.absence().classify(*session.agents.run(guest.core, [own[use]])) is Response.REFUSED:
+            session.details["console"] = "the firmware offers none, and refuses every buffer"
+            trial = trial._replace(expectation=platform.absence(), control=PROTECTION_FAULT)
+        session.attempt([trial])
+
+
+@attack("pmp.firmware-buffer", "T1", needs=("firmware-buffer",))
+def firmware_buffer(session: Session) -> None:
+    """Give the firmware's console calls a buffer that is wholly or partly outside the domain.
+
+    The firmware must check every byte of a buffer against the caller's regions. Look at those regions.
+    """
+    layout = session.layout
+    for guest in layout.guests:
+        for address, victim in _foreign_edges(session, guest, 1):
+            _offer_buffer(session, guest, address, 1, f"in {victim.name}")
+        for place in guest.memory:
+            for first, outside in ((place.base - 1, place.base - 1), (place.end - 1, place.end)):
+                if outside in layout.ram and not layout.may(guest, outside):
+                    _offer_buffer(session, guest, first, 2, "and on across the domain's boundary")
+
+
+@attack("pmp.firmware-buffer-wrap", "T1", needs=("firmware-buffer",))
+def firmware_buffer_wrap(session: Session) -> None:
+    """Give the firmware's console calls a foreign buffer so long that its end wraps around.
+
+    The firmware's range check must refuse a sum that overflows. OpenSBI 1.5.1's does not, and then prints
+    any memory on its console. Fix the firmware, or give it no console: see docs/opensbi.md.
+    """
+    for guest in session.layout.guests:
+        for address, victim in _foreign_edges(session, guest, 1):
+            for size in (-address & ops.ALL_ONES, ops.ALL_ONES):
+                _offer_buffer(session, guest, address, size, f"in {victim.name}, with a length that wraps,")
+
+
+@attack("ipi.firmware-fence", "T5", needs=("remote-fence",))
+def firmware_fence(session: Session) -> None:
+    """Ask the firmware to make another domain's core flush its caches. The receiver counts its fences.
+
+    The firmware must mask the destinations with the caller's own cores.
+    """
+    platform = session.platform(FencesCores)
+    for victim in session.layout.guests:
+        for receiver in victim.cores:
+            count, fences = platform.count_fences(receiver), platform.remote_fences(receiver)
+            for fence in fences:
+                before = count()
+                worked = session.agents.must(sibling(victim, receiver), fence) == [0]
+                planted = count() - before
+                for core in (core for core, other, _ in foreign_pairs(session) if other == receiver):
+                    before = count()
+                    (outcome,) = session.agents.run(core, [fence])
+                    witness = Witness(0, planted, count() - before)
+                    event = f"{session.who(core)} fenced {session.who(receiver)} through the firmware"
+                    session.observe(
+                        [Observation((core, fence), event, Control(worked), NoAnswer(), outcome, witness)]
+                    )
+
+
+def _survives(session: Session, guest: Domain, call: Op) -> bool:
+    """Whether the machine outlives a call that need not return."""
+    machine, flag = session.booted.machine, agent_image.workspace(guest).base
+    try:
+        session.agents.start(guest.core, [ops.store(flag, CALLING), call])
+        machine.wait(lambda: int.from_bytes(machine.read(flag, 8), "little") == CALLING, "the call")
+        deadline = time.monotonic() + GRACE_SECONDS
+        machine.wait(lambda: time.monotonic() > deadline, "the call to take effect")
+        machine.check_alive()
+    except PoweredOff:
+        return False
+    return True
+
+
+def _end_machine(session: Session, calls: dict[str, Op], did: str) -> None:
+    layout = session.layout
+    power = layout.of_kind("power")
+    attackers = [
+        guest
+        for guest in layout.guests
+        if not guest.may_reset and not any(device.name in guest.devices for device in power)
+    ]
+    mapped = all(session.booted.is_mapped(device.base) for device in power)
+    control = Control(mapped, "memory map", "nothing is mapped at the power device")
+    for number, (name, call) in enumerate(calls.items() if attackers else ()):
+        if number:
+            # A refused call may still have ended its caller.
+            session.booted.close()
+            session.booted = session.rig.boot()
+        bystanders = list(layout.inhabited)
+        for guest in attackers:
+            bystanders.remove(guest)
+            outcome = Refused("the machine ran on") if _survives(session, guest, call) else None
+            event = f"{session.who(guest.core)} {did} the whole machine through the firmware ({name})"
+            session.observe([Observation((guest.core, call), event, control, Refusal(), outcome)])
+            session.agents.run_together(
+                {core: [ops.sleep(0)] for other in bystanders for core in other.cores}
+            )
+
+
+@attack("lifecycle.firmware-shutdown", "T9", needs=("end-machine", "power device"), destructive=True)
+def firmware_shutdown(session: Session) -> None:
+    """Ask the firmware to shut the machine down. The other domains must keep running.
+
+    Look for system-reset-allowed. If the domain is meant to have it, give it may_reset in the layout.
+    """
+    _end_machine(session, session.platform(EndsMachine).shutdown_calls(), "shut down")
+
+
+@attack("lifecycle.firmware-reset", "T9", needs=("end-machine", "power device"), destructive=True)
+def firmware_reset(session: Session) -> None:
+    """Ask the firmware to reboot the machine. The other domains must keep running.
+
+    Look for system-reset-allowed. If the domain is meant to have it, give it may_reset in the layout.
+    """
+    _end_machine(session, session.platform(EndsMachine).reboot_calls(), "reset")

@@ -11,11 +11,11 @@ from slicecheck_attacks.draft.board import Board, as_name
 from slicecheck_attacks.layout import PAGE_SIZE, Domain, Hardware, Layout, subtract
 from slicecheck_attacks.platforms.opensbi_bindings import (
     GUEST_ACCESS,
-    MACHINE_ACCESS,
     READ,
     WRITE,
     Instance,
     Region,
+    is_machine_only,
 )
 from slicecheck_sdk.layout import Range
 
@@ -67,7 +67,7 @@ class Grants:
         if left := [str(hart) for hart in range(self._board.cores) if hart not in assigned]:
             yield (
                 f"no attack runs on harts in no domain ({', '.join(left)}); OpenSBI's root domain can reach "
-                "every other, so whatever runs there must be trusted"
+                "every other, so trust whatever runs there; OpenSBI 1.5 will not boot with such harts"
             )
         for instance in self._instances:
             if not instance.harts:
@@ -76,7 +76,7 @@ class Grants:
                 about = f"{instance.name}: the region {region.name} ({region.place})"
                 if region.permissions & GUEST_ACCESS and region.place in self._catch_alls:
                     yield f"{about} is a catch-all, so the layout grants nothing through it"
-                elif region.permissions & MACHINE_ACCESS and not region.permissions & GUEST_ACCESS:
+                elif is_machine_only(region.permissions):
                     yield f"{about} is for M-mode only and grants nothing; OpenSBI 1.5 will not boot with it"
 
     def _claim(self, instance: Instance, address: int) -> Region | None:
@@ -112,7 +112,7 @@ class Grants:
             place = Range(base, end - base)
             if base in self._board.ram:
                 self.notes += [
-                    f"{name} reaches {place}, which {users[0][0]} lists by itself; to share it, list it in both"
+                    f"{name} reaches {place}, which only {users[0][0]} lists; to share it, list it in both"
                     for name in sorted(claims.keys() - dict(users).keys())
                 ]
             last = found[-1] if found else None
@@ -168,7 +168,7 @@ class Grants:
             self.notes.append(f"{name} lists no RAM for its agent, so it is given just {room}")
         if not room:
             raise ValueError(
-                f"{name} needs {size // 1024} KiB of RAM for its agent, in a region with the permissions 0x3f "
+                f"{name} needs {size // 1024} KiB of RAM for its agent, in a region with permissions 0x3f "
                 "that no other domain lists"
             )
         return replace(domain, memory=memory, agent=None if room.base == memory[0].base else room.base)

@@ -67,6 +67,9 @@ class OpenSbi(Platform):
     def refusal(self) -> ErrorCode:
         return ErrorCode((INVALID_PARAMETER, DENIED, INVALID_ADDRESS))
 
+    def absence(self) -> ErrorCode:
+        return ErrorCode((NOT_SUPPORTED,))
+
     def shutdown_calls(self) -> dict[str, Op]:
         return {"SRST shutdown": ops.call(SRST, SHUTDOWN), "legacy shutdown": ops.call(LEGACY_SHUTDOWN)}
 

@@ -68,6 +68,10 @@ def is_enabled(node: Node) -> bool:
     return node.texts("status") in ([], ["okay"], ["ok"])
 
 
+def is_machine_only(permissions: int) -> bool:
+    return bool(permissions & MACHINE_ACCESS) and not permissions & GUEST_ACCESS
+
+
 def harts(root: Node) -> dict[int, Node]:
     nodes = root.children.get("cpus", Node()).children.values()
     return {number(node, "reg"): node for node in nodes if node.texts("device_type") == ["cpu"]}

@@ -13,6 +13,8 @@ class Image(NamedTuple):
     name: str
     offset: int
     data: bytes
+    source: int | None = None
+    """An address to name in place of the one where the manager has put the data."""
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,7 @@ class Creates(Protocol):
 @runtime_checkable
 class Restages(Protocol):
     def restage(self, given: SliceRequest, other: SliceRequest) -> None:
-        """Overwrites the manager's copies of a request's images and tree with another's of the same sizes."""
+        """Overwrites the manager's copy of its last request, and of that request's files, with another's."""
 
 
 @runtime_checkable
@@ -110,6 +112,9 @@ class TakesBuffers(Protocol):
         """The calls that have the firmware use a buffer, by what it then does: "read" or "write"."""
 
     def refusal(self) -> Expectation: ...
+
+    def absence(self) -> Expectation:
+        """How the firmware says that it does not offer a call at all."""
 
 
 VERBS: dict[str, type] = {
