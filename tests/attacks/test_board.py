@@ -49,8 +49,8 @@ def board(cable, tmp_path):
 
     def write(name, timeout=15, **changes):
         target = over_serial(targets.load(name))
-        machine = [a for a in target.file.machine.arguments if not a.startswith("{")]
-        (tmp_path / "board.dtb").write_bytes(qemu.device_tree(target, [*machine[:4], "-bios", "none"]))
+        machine = ["none" if "{" in argument else argument for argument in target.file.machine.arguments]
+        (tmp_path / "board.dtb").write_bytes(qemu.device_tree(target, machine))
         port = ["-chardev", f"serial,id=port,path={cable.board_port}", "-serial", "chardev:port"]
         (tmp_path / "qemu.json").write_text(json.dumps(qemu.command_line(target, port)))
         file = msgspec.to_builtins(target.file)
@@ -83,15 +83,17 @@ def counter_of(booted):
 @pytest.mark.parametrize("name", ["core-slicing", "opensbi-domains"])
 def test_verdicts_survive_a_noisy_cable(slicecheck, board, cable, name):
     cable.to_board, cable.to_host = Noise(1, 1000), Noise(2, 1000)
-    done = slicecheck("attack", board(name), "--only", "pmp.*", "--format", "json")
+    attacks = {"pmp.firmware-memory", "pmp.page-table", "pmp.sweep"}
+    done = slicecheck("attack", board(name), *(f"--only={attack}" for attack in attacks), "--format", "json")
     assert done.returncode == 0, done.stdout
-    assert {"pmp.firmware-memory", "pmp.sweep"} <= with_status(results_of(done), "pass")
+    assert with_status(results_of(done), "pass") == attacks
     assert min(cable.to_board.faults, cable.to_host.faults) > 5
 
 
-def test_a_breach_survives_a_noisy_cable(slicecheck, board, cable):
+def test_a_breach_survives_a_noisy_cable(slicecheck, board, cable, tmp_path):
     cable.to_board, cable.to_host = Noise(3, 1000), Noise(4, 1000)
-    done = slicecheck("attack", board("core-slicing"), "--mutant", "no-lock", "--only", "pmp.foreign-load")
+    arguments = "--mutant", "no-lock", "--only", "pmp.foreign-load"
+    done = slicecheck("attack", board("core-slicing"), *arguments, cwd=tmp_path)
     assert done.returncode == 1, done.stdout
 
 

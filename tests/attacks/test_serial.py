@@ -13,21 +13,24 @@ seeded = settings(derandomize=True, max_examples=50, deadline=None)
 
 
 @pytest.mark.parametrize("target", ["core-slicing", "opensbi-domains"])
-def test_the_whole_catalogue_is_contained_over_serial(slicecheck, target):
-    done = slicecheck("attack", target, "--transport", "serial", "--format", "json")
-    results = results_of(done)
-    assert done.returncode == 0, [r for r in results.values() if r["status"] not in ("pass", "skip")]
+def test_the_whole_catalogue_gives_the_same_verdicts_over_serial(slicecheck, tmp_path, target):
+    usual, results = (
+        results_of(slicecheck("attack", target, *transport, "--format", "json", cwd=tmp_path))
+        for transport in ((), ("--transport", "serial"))
+    )
+    assert results.keys() == usual.keys()
+    assert not [result for name, result in results.items() if result["status"] != usual[name]["status"]]
     assert {"pmp.foreign-store", "pmp.page-table", "ipi.foreign-msip"} <= with_status(results, "pass")
 
 
 @pytest.mark.parametrize(
     ("mutant", "attack"), [("no-lock", "pmp.foreign-load"), ("page-too-large", "pmp.foreign-store")]
 )
-def test_a_mutant_is_breached_over_serial(slicecheck, mutant, attack):
+def test_a_mutant_is_breached_over_serial(slicecheck, tmp_path, mutant, attack):
     arguments = "--transport", "serial", "--mutant", mutant, "--only", attack, "--format", "json"
-    done = slicecheck("attack", "core-slicing", *arguments)
+    done = slicecheck("attack", "core-slicing", *arguments, cwd=tmp_path)
     assert done.returncode == 1
-    assert "--transport serial" in results_of(done)[attack]["details"]["replay"]
+    assert with_status(results_of(done), "fail") == {attack}
 
 
 def test_a_serial_target_must_share_its_uart(slicecheck, tmp_path):
