@@ -26,7 +26,8 @@ def test_the_loose_configuration_is_breached_through_each_device(slicecheck):
 
 def test_every_mutant_is_caught(slicecheck):
     done = slicecheck("attack", "opensbi-domains", "--mutants", "--format", "json")
-    assert all(result["details"]["caught_by"] for result in results_of(done).values()), done.stdout
+    assert done.returncode == 0, done.stdout
+    assert all(result["details"]["caught_by"] for result in results_of(done).values())
     assert set(json.loads(done.stdout)["details"]["unproven"]) == UNPROVEN
 
 

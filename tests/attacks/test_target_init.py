@@ -102,7 +102,8 @@ def test_a_tight_tree_with_every_feature_passes_as_generated(slicecheck, tree, d
     }
     path = drafted(tree(domains, harts=6, machine="virt,aclint=on"))
     _, a, b, _ = targets.load(str(path)).layout.domains
-    assert (a.devices, a.may_reset) == (("serial@10000000", "memory@80043000", "memory@83000000"), True)
+    assert [name.partition("@")[0] for name in a.devices] == ["serial", "firmware-spare", "memory"]
+    assert (a.memory, a.may_reset) == ((Range(0x8008_0000, 0xF8_0000),), True)
     assert b.memory == (Range(0x8200_0000, 0x80_0000), Range(0x8280_1000, 0x7F_F000))
     assert b.read_only == ("memory@83000000",)
     assert "harts in no domain (0)" in path.read_text()
@@ -126,8 +127,9 @@ def test_a_catch_all_grants_nothing(slicecheck, tree, drafted):
         ({A: FULL, (0x1010_0000, 12): READ_WRITE}, {B: FULL}, "dma.fw-cfg"),
         ({A: FULL, (0x8200_0000, 25): FULL}, {B: FULL}, "pmp.foreign-store"),
         ({A: FULL}, {B: FULL, (0x8180_0000, 12): READ_WRITE}, "pmp.foreign-store"),
+        ({A: FULL, (0x8004_8000, 12): FULL}, {B: FULL}, "pmp.foreign-load"),
     ],
-    ids=["several devices", "a bus master", "a neighbour's memory", "sharing on one side"],
+    ids=["several devices", "a bus master", "a neighbour's memory", "sharing on one side", "OpenSBI's data"],
 )
 def test_a_region_that_gives_too_much_is_breached(slicecheck, tree, drafted, a, b, attack):
     path = drafted(tree({"a": domain([0], a), "b": domain([1], b)}))
@@ -140,6 +142,11 @@ def test_a_later_tree_is_judged_by_the_file(slicecheck, tree, drafted):
     tree({"a": writer, "b": domain([1], {B: FULL, PAGE: READ_WRITE})})
     results = attacked(slicecheck, path, "pmp.foreign-load", "pmp.foreign-store")
     assert with_status(results, "fail") == {"pmp.foreign-store"}
+
+
+def test_a_domain_may_lie_just_above_the_firmware(slicecheck, tree, drafted):
+    path = drafted(tree({"a": domain([0], {(0x8010_0000, 20): FULL}), "b": domain([1], {B: FULL})}))
+    assert with_status(attacked(slicecheck, path, "pmp.foreign-store"), "pass")
 
 
 def test_ram_may_be_anywhere(slicecheck, tree, drafted):

@@ -21,8 +21,8 @@ from slicecheck_sdk.layout import Range
 
 # OpenSBI keeps these for itself, whatever a domain lists.
 MACHINE_LEVEL = ("msip", "mtimecmp", "mtime", "imsic-m")
-# By convention, OpenSBI's image, stacks and heap fit below the next stage at this offset.
-FIRMWARE_ROOM = 2 << 20
+# Upper bounds on OpenSBI's image, and on the heap and stacks that follow it. An ELF file can be larger.
+LARGEST_IMAGE, FIRMWARE_HEAP, FIRMWARE_PER_HART = 0x100000, 0x10000, 0x4000
 # QEMU puts the tree at a multiple of 2 MiB, as high in RAM as it fits.
 TREE_ALIGNMENT = 2 << 20
 TREE_ROOM = 0x20000
@@ -39,8 +39,9 @@ class Stretch(NamedTuple):
 class Grants:
     def __init__(self, board: Board, instances: list[Instance], firmware_size: int) -> None:
         self._board, self._instances = board, instances
-        self._firmware = Range(board.ram.base, min(-(-firmware_size // PAGE_SIZE) * PAGE_SIZE, FIRMWARE_ROOM))
-        self._firmware_room = Range(board.ram.base, FIRMWARE_ROOM)
+        self._firmware = Range(board.ram.base, min(firmware_size + -firmware_size % PAGE_SIZE, LARGEST_IMAGE))
+        most = self._firmware.size + FIRMWARE_HEAP + FIRMWARE_PER_HART * board.cores
+        self._firmware_room = Range(board.ram.base, 1 << (most - 1).bit_length())
         self._catch_alls = {
             r.place for each in instances for r in each.regions if self._is_catch_all(r.place)
         }
@@ -110,6 +111,11 @@ class Grants:
                 (n, c.permissions & GUEST_ACCESS) for n, c in claims.items() if c.place.size == least
             )
             place = Range(base, end - base)
+            if base in self._firmware_room and least < self._firmware_room.size:
+                # So small a region outranks those with which OpenSBI protects itself.
+                self.notes.append(f"{place} is granted to nobody, since OpenSBI may keep its own data there")
+                self._hardware.append(Hardware(f"firmware@{base:x}", "firmware-spare", base, place.size))
+                continue
             if base in self._board.ram:
                 self.notes += [
                     f"{name} reaches {place}, which only {users[0][0]} lists; to share it, list it in both"
@@ -126,14 +132,10 @@ class Grants:
 
     def _grant(self, stretch: Stretch) -> None:
         place, users = stretch
-        in_ram = place.base in self._board.ram
-        # Where OpenSBI's stacks and heap end is for OpenSBI to say, so no control can count on this part.
-        if (
-            in_ram
-            and users[0][1:] == (GUEST_ACCESS,)
-            and len(users) == 1
-            and place.base not in self._firmware_room
-        ):
+        kind = "memory" if place.base in self._board.ram else "window"
+        if place.base in self._firmware_room:
+            kind = "firmware-spare"  # where its stacks and heap end is for OpenSBI to say
+        if kind == "memory" and [permissions for _, permissions in users] == [GUEST_ACCESS]:
             self._memory[users[0][0]].append(place)
             return
         known = [h for device in self._board.devices if device.place.overlaps(place) for h in device.hardware]
@@ -141,7 +143,6 @@ class Grants:
             return
         users = tuple(user for user in users if not any(h.name in self._devices[user[0]] for h in known))
         if users:
-            kind = "memory" if in_ram else "window"
             device = Hardware(f"{kind}@{place.base:x}", kind, place.base, place.size, shared=len(users) > 1)
             self._hardware.append(device)
             for name, permissions in users:

@@ -70,6 +70,8 @@ def _excuses(target: Target) -> Iterator[tuple[str, str]]:
         if missing and attack.isa in (None, target.isa.name):
             yield attack.id, f"this tree and OpenSBI offer no {', '.join(missing)}"
     yield "pmp.firmware-keys", "OpenSBI keeps no keys"
+    if not target.layout.of_kind("imsic-m", "imsic-s"):
+        yield "ipi.foreign-msi", "this tree has no IMSIC"
     guests = target.layout.guests
     several = sum(len(guest.cores) > 1 for guest in guests)
     if several < 2:
