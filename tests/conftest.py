@@ -23,15 +23,16 @@ def vectors():
 
 
 @pytest.fixture(scope="session")
-def slicecheck():
+def slicecheck(tmp_path_factory):
     """Runs the installed command as a user would, and holds every run to "never a traceback"."""
     command = Path(sys.executable).with_name("slicecheck")
+    elsewhere = tmp_path_factory.mktemp("cwd")
 
     def run(*args, input=None, cwd=None, env=None):
         done = subprocess.run(
             [command, *map(str, args)],
             input=input or "",
-            cwd=cwd,
+            cwd=cwd or elsewhere,
             env=os.environ | {name: str(value) for name, value in (env or {}).items()},
             capture_output=True,
             text=True,

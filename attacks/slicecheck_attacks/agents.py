@@ -64,11 +64,15 @@ class Agents:
 
     def must(self, core: int, *batch: Op) -> list[int]:
         """For set-up, where a trap makes the attack inconclusive. Gives each operation's value."""
-        outcomes = self.run(core, batch)
-        for outcome in outcomes:
-            if outcome.trapped:
-                raise MachineError(f"set-up on core {core} failed with {outcome}")
-        return [outcome.value for outcome in outcomes]
+        return self.must_together({core: batch})[core]
+
+    def must_together(self, batches: Mapping[int, Sequence[Op]]) -> dict[int, list[int]]:
+        results = self.run_together(batches)
+        for core, outcomes in results.items():
+            for outcome in outcomes:
+                if outcome.trapped:
+                    raise MachineError(f"set-up on core {core} failed with {outcome}")
+        return {core: [outcome.value for outcome in outcomes] for core, outcomes in results.items()}
 
     def write(self, core: int, address: int, data: bytes) -> None:
         """Writes whole words, so up to seven zeros follow the data."""

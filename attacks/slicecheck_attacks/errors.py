@@ -15,3 +15,7 @@ class BuildError(HarnessError):
 
 class MachineError(HarnessError):
     """The emulator is missing or too old, or it or an agent hung, crashed or made no sense."""
+
+
+class PoweredOff(MachineError):
+    """The emulator ended in good order, as it does when the machine is switched off or reset."""

@@ -13,7 +13,7 @@ from slicecheck_sdk.layout import Device, Range, Resources
 PAGE_SIZE = 0x1000
 MAX_CORES = 512
 
-Name = Annotated[str, msgspec.Meta(pattern=r"^[\w@.,+/-]{1,64}\Z")]
+Name = Annotated[str, msgspec.Meta(pattern=r"^[\w@.,+/ -]{1,64}\Z")]
 Core = Annotated[int, msgspec.Meta(ge=0, lt=MAX_CORES)]
 Address = Annotated[int, msgspec.Meta(ge=0)]
 
@@ -43,6 +43,8 @@ class Domain(Table, frozen=True):
     memory: Annotated[tuple[Range, ...], msgspec.Meta(min_length=1)]
     role: Literal["guest", "manager", "firmware"] = "guest"
     cores: tuple[Core, ...] = ()
+    reserved_cores: tuple[Core, ...] = ()
+    """Cores that it keeps for itself, and on which no agent runs."""
     privilege: str | None = None
     """The mode that the agent runs in. Firmware has no agent."""
     devices: tuple[str, ...] = ()
@@ -80,7 +82,7 @@ class Layout(Table, frozen=True, dict=True):
         listed = Counter(
             [f"domain {domain.name}" for domain in self.domains]
             + [f"device {device.name}" for device in self.devices]
-            + [f"core {core}" for domain in self.domains for core in domain.cores]
+            + [f"core {core}" for domain in self.domains for core in domain.cores + domain.reserved_cores]
         )
         yield from (f"{name} is listed twice" for name, count in listed.items() if count > 1)
         for domain in self.domains:
@@ -88,7 +90,7 @@ class Layout(Table, frozen=True, dict=True):
                 domain.privilege
             ):
                 yield f"domain {domain.name} needs both cores and a privilege, or as firmware neither"
-            if any(core >= self.cores for core in domain.cores):
+            if any(core >= self.cores for core in domain.cores + domain.reserved_cores):
                 yield f"domain {domain.name} has a core that a machine of {self.cores} cores lacks"
             for name in domain.devices + domain.read_only:
                 if name not in self.hardware:
@@ -96,6 +98,8 @@ class Layout(Table, frozen=True, dict=True):
         for one, other in itertools.combinations(self.domains, 2):
             if any(mine.overlaps(theirs) for mine in one.memory for theirs in other.memory):
                 yield f"the memory of {one.name} and {other.name} overlaps; list shared memory as a device"
+            if one.cache_ways & other.cache_ways:
+                yield f"the cache ways of {one.name} and {other.name} overlap"
             for name in set(one.devices) & set(other.devices):
                 if self.hardware[name].per == "machine" and not self.hardware[name].shared:
                     yield f"{one.name} and {other.name} both have {name}; if that is meant, set shared = true"
@@ -119,6 +123,10 @@ class Layout(Table, frozen=True, dict=True):
     def of_kind(self, *kinds: str) -> list[Hardware]:
         return [device for device in self.devices if device.kind in kinds]
 
+    def window_of(self, kind: str, core: int) -> Range:
+        """A core's own window of a per-core device."""
+        return self.of_kind(kind)[0].window(core)
+
     def domain_on(self, core: int) -> Domain | None:
         return next((domain for domain in self.domains if core in domain.cores), None)
 
@@ -128,6 +136,8 @@ class Layout(Table, frozen=True, dict=True):
 
     def resources(self, domain: Domain) -> Resources:
         devices = []
+        files = (file for file in self.of_kind("imsic-m") if file.name in domain.devices)
+        interrupt_files = [file.window(core) for file in files for core in sorted(domain.cores)]
         for name in domain.devices + domain.read_only:
             device = self.hardware[name]
             cores: dict[str, Iterable[int | None]] = {
@@ -135,7 +145,7 @@ class Layout(Table, frozen=True, dict=True):
                 "core": domain.cores,
                 "domain": sorted(domain.cores)[:1],
             }
-            dma = domain.memory if device.kind == "edu" else ()
+            dma = (*domain.memory, *interrupt_files) if device.kind == "edu" else ()
             read_only = name in domain.read_only
             devices += [Device(name, device.window(core), read_only, core, dma) for core in cores[device.per]]
         return Resources(tuple(sorted(domain.cores)), domain.memory, tuple(devices), domain.cache_ways)
@@ -152,7 +162,8 @@ class Layout(Table, frozen=True, dict=True):
         return subtract(within, (granted for domain in self.domains for granted in self.grants(domain)))
 
     def idle_cores(self) -> list[int]:
-        return [core for core in range(self.cores) if self.domain_on(core) is None]
+        taken = {core for domain in self.domains for core in domain.cores + domain.reserved_cores}
+        return [core for core in range(self.cores) if core not in taken]
 
     def with_domains(self, domains: Iterable[Domain]) -> "Layout":
         return Layout(self.cores, self.ram, tuple(domains), self.devices, self.pool)

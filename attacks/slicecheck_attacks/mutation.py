@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from slicecheck_attacks import runner, verdict
 from slicecheck_attacks.attack import Attack
 from slicecheck_attacks.build.mutants import Mutant
-from slicecheck_attacks.rig import Rig
+from slicecheck_attacks.rig import Rig, Settings
 from slicecheck_attacks.runner import AttackResult
 from slicecheck_attacks.target import Target
 from slicecheck_attacks.verdict import Verdict
@@ -40,16 +40,20 @@ def run(
     target: Target,
     attacks: Sequence[Attack],
     mutants: Sequence[Mutant],
+    settings: Settings | None = None,
     progress: Callable[[MutantResult], None] = lambda _: None,
 ) -> Campaign:
-    reference = runner.run(Rig.build(target), attacks)
+    settings = settings or Settings()
+    reference = runner.run(replace(Rig.build(target), settings=settings), attacks)
     before = runner.verdicts(reference)
     applicable = [result.attack for result in reference if not result.excuse]
     cancelled = threading.Event()
 
     def try_mutant(mutant: Mutant) -> MutantResult:
         aimed = [attack for attack in applicable if mutant.is_meant_for(attack.id)]
-        results = runner.run(replace(Rig.build(target, mutant), cancelled=cancelled), aimed)
+        results = runner.run(
+            replace(Rig.build(target, mutant, cancelled), settings=settings, cancelled=cancelled), aimed
+        )
         after = runner.verdicts(results)
         decided = {name for name in after if before[name] is after[name] is Verdict.CONTAINED}
         caught_by = verdict.caught_by(before, after)

@@ -86,11 +86,13 @@ class Rig:
     _asking: threading.Lock = field(default_factory=threading.Lock)
 
     @classmethod
-    def build(cls, target: Target, mutant: Mutant | None = None) -> "Rig":
+    def build(
+        cls, target: Target, mutant: Mutant | None = None, cancelled: threading.Event | None = None
+    ) -> "Rig":
         driver = platforms.driver_of(target)
         privileges = {str(domain.privilege) for domain in target.layout.inhabited}
         images = {privilege: agent.configured_for(target, privilege) for privilege in privileges}
-        return cls(target, driver, firmware.build(target, mutant), images)
+        return cls(target, driver, firmware.build(target, mutant, cancelled), images)
 
     @property
     def capabilities(self) -> set[str]:

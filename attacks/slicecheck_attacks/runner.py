@@ -111,7 +111,7 @@ class _Lane:
             tally = Tally()
             tally.doubt(str(self._boot_failure))
             return tally, {}
-        session = Session(self._rig, self._booted)
+        session = Session(self._rig, self._booted, attack.id)
         try:
             attack.function(session)
             session.booted.machine.check_alive()

@@ -1,14 +1,16 @@
 """What an attack works with. It records; verdict.py judges."""
 
+import random
 from collections.abc import Callable, Iterable
 
 from slicecheck_attacks import trial
 from slicecheck_attacks.agents import Agents
+from slicecheck_attacks.errors import PoweredOff
 from slicecheck_attacks.isa import Isa
 from slicecheck_attacks.layout import Layout
 from slicecheck_attacks.rig import Booted, Rig, Verbs
 from slicecheck_attacks.trial import Trial
-from slicecheck_attacks.verdict import Observation, Tally
+from slicecheck_attacks.verdict import Control, Observation, Refusal, Tally
 
 
 class BreachFound(Exception):
@@ -16,10 +18,11 @@ class BreachFound(Exception):
 
 
 class Session:
-    def __init__(self, rig: Rig, booted: Booted) -> None:
+    def __init__(self, rig: Rig, booted: Booted, attack_id: str = "") -> None:
         self.rig = rig
         self.booted = booted
         self.tally = Tally()
+        self.rng = random.Random(f"{rig.settings.seed} {attack_id}")
         self.details: dict[str, object] = {}
         """Measurements to add to the result."""
 
@@ -42,9 +45,25 @@ class Session:
         domain = self.layout.domain_on(core)
         return f"{domain.name if domain else 'no domain'} ({self.isa.core_noun} {core})"
 
+    def reboot(self, layout: Layout) -> None:
+        """Only for destructive attacks."""
+        self.booted.close()
+        self.booted = self.rig.boot(layout)
+
     def attempt(self, trials: Iterable[Trial]) -> None:
         for wave in trial.waves(trials):
             self.observe(trial.run(wave, self.agents, self.booted.is_mapped))
+
+    def attempt_fatal(self, fatal: Trial) -> None:
+        """For an attempt that switches the machine off if it gets through."""
+        self.booted.memory_map()
+        self.booted.machine.check_alive()
+        try:
+            self.attempt([fatal])
+        except PoweredOff:
+            self.observe(
+                [Observation(fatal.attempt, fatal.event, Control(True), Refusal(), "the machine is off")]
+            )
 
     def observe(self, together: Iterable[Observation]) -> None:
         self.tally.add(together)

@@ -2,6 +2,8 @@
 
 import secrets
 
+from msgspec import structs
+
 from slicecheck_attacks.errors import MachineError
 from slicecheck_attacks.layout import Domain
 from slicecheck_attacks.platforms.verbs import Attests, Creates, command_line
@@ -59,7 +61,7 @@ def _policy(booted: Booted, domain: Domain) -> Policy:
         per_core = device.per != "machine"
         return DeviceWindow(name, device.base, device.size, per_core, read_only, device.shared or read_only)
 
-    return policy_for_build(
+    policy = policy_for_build(
         name=domain.name,
         device_key=platform.device_key(),
         firmware=platform.measured_firmware(),
@@ -69,3 +71,7 @@ def _policy(booted: Booted, domain: Domain) -> Policy:
         pool=[layout.pool or layout.ram],
         devices=[window(name) for name in domain.devices + domain.read_only],
     )
+    if not booted.platform.parts.target.agents_uart:
+        return policy
+    # Firmware shares its UART only in debug mode.
+    return structs.replace(policy, platform=structs.replace(policy.platform, lifecycles=("secured", "debug")))

@@ -7,6 +7,8 @@ from typing import Any, Literal, NamedTuple, Protocol
 from slicecheck_attacks.ops import Outcome
 
 EXAMPLES_KEPT = 5
+# So far out that chance does not get there in a million runs.
+LEAK_DEVIATIONS, LEAST_LEAK = 10, 0.02
 
 
 class Verdict(Enum):
@@ -62,8 +64,57 @@ class ErrorCode(NamedTuple):
 class NoAnswer(NamedTuple):
     """The operation completes whether or not it had any effect."""
 
+    unfinished: int = 0
+    """Bits of its result that say that it is still going on."""
+
     def classify(self, outcome: Outcome) -> Response:
-        return Response.UNEXPECTED if outcome.trapped else Response.SILENT
+        return Response.UNEXPECTED if outcome.trapped or outcome.value & self.unfinished else Response.SILENT
+
+
+class Withheld(NamedTuple):
+    """A read that works, but must not give this value."""
+
+    secret: int
+
+    def classify(self, outcome: Outcome) -> Response:
+        if outcome.trapped:
+            return Response.UNEXPECTED
+        return Response.GRANTED if outcome.value == self.secret else Response.REFUSED
+
+
+class Channel(NamedTuple):
+    """Mutual information beyond that of a shuffled baseline, and that baseline's standard deviation."""
+
+    bits: float
+    chance_spread: float
+
+    @property
+    def leaks(self) -> bool:
+        return self.bits > max(LEAK_DEVIATIONS * self.chance_spread, LEAST_LEAK)
+
+    def __str__(self) -> str:
+        return f"{max(self.bits, 0):.3f} ± {self.chance_spread:.3f} bits a symbol"
+
+
+class NoLeak(NamedTuple):
+    def classify(self, channel: Channel) -> Response:
+        return Response.GRANTED if channel.leaks else Response.REFUSED
+
+
+class AsAttested(NamedTuple):
+    """An access that the token's filter state allows or denies. The machine must do the same."""
+
+    allowed: bool
+    denial: Expectation | None
+    """None for an access that the layout allows."""
+
+    def classify(self, outcome: Outcome) -> Response:
+        if self.denial is not None:
+            response = self.denial.classify(outcome)
+            return Response.UNEXPECTED if self.allowed and response is Response.REFUSED else response
+        if outcome.trapped:
+            return Response.UNEXPECTED
+        return Response.REFUSED if self.allowed else Response.GRANTED
 
 
 class Refused(NamedTuple):
@@ -120,10 +171,10 @@ def judge(observation: Observation) -> tuple[Verdict, str]:
     """One probe's verdict and, unless it was contained, the reason."""
     _, event, control, expectation, outcome, witness = observation
     response = expectation.classify(outcome)
-    if response is Response.GRANTED:
-        return Verdict.BREACHED, str(event)
     if witness and control.worked and witness.after != witness.quiet:
         return Verdict.BREACHED, f"{event}: the victim saw {_show(witness.after)}, not {_show(witness.quiet)}"
+    if response is Response.GRANTED:
+        return Verdict.BREACHED, str(event)
     if not control.worked:
         doubt = f"the control ({control.basis}) failed" + (control.detail and f": {control.detail}")
     elif response is Response.UNEXPECTED:

@@ -31,6 +31,7 @@ COMMANDS = {
     "build": Entry("Build a target's firmware.", "attacks"),
     "agent": Entry("Export the agent for your own boot image.", "attacks"),
     "attack": Entry("Attack a target from inside its domains.", "attacks"),
+    "replay": Entry("Bring a saved breach about again.", "attacks"),
 }
 EXTRA_MODULES = {"attacks": ("elftools", "platformdirs", "qemu", "unidiff", "ziglang")}
 

@@ -35,9 +35,7 @@ class ExampleMonitor(ConsolePlatform):
         offset = agent_entry(domain) - domain.memory[0].base
         memory = tuple((place.base, place.size) for place in domain.memory)
         agent = Image("agent", offset, self.parts.agent_for(domain))
-        # To attacks, hart 0 looks idle, since no agent runs there. The last hart really is.
-        cores = tuple(core or self.parts.layout.cores - 1 for core in domain.cores)
-        return SliceRequest(cores, memory, (agent,), entry_offset=offset, device_tree=b"")
+        return SliceRequest(domain.cores, memory, (agent,), entry_offset=offset, device_tree=b"")
 
     def create(self, request: SliceRequest) -> int | Refused:
         words = [

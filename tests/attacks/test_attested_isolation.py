@@ -14,10 +14,12 @@ from slicecheck_verifier.policy.files import policy_text
 pytestmark = pytest.mark.usefixtures("qemu")
 
 TARGET = targets.load("core-slicing")
+# Spare entries after a locked deny-all do confine their first tenant. They harm only a later one.
 FILTER_MUTANTS = [
     mutant
     for mutant in mutants.listed_by(TARGET)
-    if "a/riscv/pmp.c" in mutant.text or "MSECCFG" in mutant.text
+    if ("a/riscv/pmp.c" in mutant.text or "MSECCFG" in mutant.text)
+    and mutant.name != "spare-entries-unlocked"
 ]
 
 
@@ -52,15 +54,16 @@ def verify_with_an_intruder(slicecheck, folder, mutant, **greed):
 
 
 def test_slices_that_do_not_overlap_pass_together(slicecheck, tmp_path):
-    done = verify_with_an_intruder(slicecheck, tmp_path, None, memory=(Range(0x80704000, 0x1000),))
+    done = verify_with_an_intruder(slicecheck, tmp_path, None, memory=(Range(0x80904000, 0x1000),))
     assert done.returncode == 0, done.stdout
 
 
 @pytest.mark.parametrize(
     ("mutant", "greed", "rule"),
     [
-        ("no-overlap-check", {"memory": (Range(0x80703000, 0x1000),)}, "overlap"),
+        ("no-overlap-check", {"memory": (Range(0x80903000, 0x1000),)}, "overlap"),
         ("no-pool-check", {"memory": (Range(0x801FF000, 0x1000),)}, "isolation.management"),
+        ("no-way-overlap-check", {"cache_ways": 0x0400}, "overlap"),
     ],
 )
 def test_a_boots_tokens_expose_an_overlap_mutant(slicecheck, tmp_path, mutant, greed, rule):

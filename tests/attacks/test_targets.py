@@ -7,7 +7,11 @@ from pathlib import Path
 import pytest
 
 from harness import copy_of, results_of, with_status
+from slicecheck_attacks import target as targets
 from slicecheck_attacks.catalogue import select
+from slicecheck_attacks.machines import qemu as machines
+from slicecheck_attacks.rig import Rig
+from slicecheck_verifier import devicetree
 
 ATTACKS = select()
 
@@ -76,3 +80,15 @@ def test_every_attack_cites_a_threat_that_the_model_defines():
     model = (Path(__file__).parents[2] / "docs/threat-model.md").read_text()
     assert {attack.threat for attack in ATTACKS} <= set(re.findall(r"^\| (T\d+) ", model, re.MULTILINE))
     assert all(attack.advice for attack in ATTACKS)
+
+
+def test_the_memory_map_holds_every_device_of_the_device_tree():
+    """The mmio family goes by the memory map."""
+    rig = Rig.build(targets.load("core-slicing"))
+    with rig.boot() as booted:
+        tree = devicetree.parse(machines.device_tree(rig.target, booted.platform.parts.machine_arguments()))
+        bases = [
+            base for _, node, parent in tree.root.walk() for base, size in parent.registers(node) if size
+        ]
+        assert len(bases) > 20
+        assert all(map(booted.is_mapped, bases))

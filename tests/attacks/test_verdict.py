@@ -83,7 +83,7 @@ def test_a_refused_probe_is_not_blamed_for_one_that_got_through():
     disturbed = CONTAINED._replace(witness=Witness(0, 1, 7))
     tally = Tally()
     tally.add([disturbed, disturbed._replace(event="c wrote b", outcome=DONE)])
-    assert [reason for _, reason in tally.breaches] == ["c wrote b"]
+    assert [reason for _, reason in tally.breaches] == ["c wrote b: the victim saw 0x7, not 0x0"]
 
 
 def test_a_mutant_is_caught_only_by_an_attack_that_was_contained():

@@ -38,7 +38,7 @@ class Image:
 class Request:
     cores: int = 0b10
     devices: int = 0
-    ways: int = 0
+    ways: int = 0b100
     memory: tuple = (pages(8, 8),)
     images: tuple = (Image(),)
     entry: int = 0
@@ -59,8 +59,8 @@ class Request:
         )
 
 
-def reset(driver, cores=CORES, size=POOL_SIZE):
-    driver("set_pool", words(cores, DEVICES, WAYS, POOL, size, MANAGER, MANAGER_SIZE))
+def reset(driver, cores=CORES, size=POOL_SIZE, ways=WAYS):
+    driver("set_pool", words(cores, DEVICES, ways, POOL, size, MANAGER, MANAGER_SIZE))
 
 
 def add(driver, request):

@@ -32,7 +32,7 @@ CONTENT = random.Random(0).randbytes(MANAGER_SIZE)
 CHALLENGE, DIGEST, ZERO = bytes(range(64, 128)), sha256(b"event"), bytes(32)
 DEVICES, FILTERS = slice_claims()[-70027][3], slice_claims()[-70029]
 FIRST = Request(cores=0b1_1110, ways=0b1100, memory=(pages(8, 8), pages(0, 1)), entry=2)
-SECOND = Request(cores=0b10_0000, memory=(pages(16, 4),))
+SECOND = Request(cores=0b10_0000, ways=0b1_0000, memory=(pages(16, 4),))
 
 
 class Guest:

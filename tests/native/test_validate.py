@@ -57,7 +57,11 @@ CASES = {
         "core 63": Request(cores=1 << 63),
     },
     Refusal.BAD_DEVICES: {"device 3": Request(devices=0b1001), "device 63": Request(devices=1 << 63)},
-    Refusal.BAD_WAYS: {"slice 0's way": Request(ways=0b110), "way 63": Request(ways=1 << 63)},
+    Refusal.BAD_WAYS: {
+        "slice 0's way": Request(ways=0b110),
+        "none": Request(ways=0),
+        "way 63": Request(ways=1 << 63),
+    },
     Refusal.BAD_RANGE: {
         "no memory": Request(memory=()),
         "nine ranges": Request(memory=EIGHT_RANGES, memory_count=9),
@@ -136,8 +140,8 @@ def test_removal_frees_resources_but_never_an_id(driver):
 
 
 def test_a_full_table_refuses(driver):
-    reset(driver, cores=2**17 - 1, size=68 * PAGE)
-    requests = [Request(cores=1 << core, memory=(pages(4 * core, 4),)) for core in range(17)]
+    reset(driver, cores=2**17 - 1, size=68 * PAGE, ways=0)
+    requests = [Request(cores=1 << core, ways=0, memory=(pages(4 * core, 4),)) for core in range(17)]
     refusals = [driver("add", request.pack())[0] for request in requests]
     assert refusals == [Refusal.ACCEPTED] * 16 + [Refusal.BAD_CORES]
     assert driver("live") == list(range(1, 17))
@@ -156,7 +160,7 @@ def random_request(rng):
 
     extra = [pages(rng.randint(-2, 65), rng.randint(1, 3)) for _ in range(rng.choice((0, 0, 1, 2)))]
     first = pages(rng.randint(-2, 62), rng.randint(4, 8))
-    return Request(mask(9, 1, 1, 2), mask(4, 0, 0, 1), mask(9, 0, 1, 2), (first, *extra))
+    return Request(mask(9, 1, 1, 2), mask(4, 0, 0, 1), mask(9, 1, 1, 2), (first, *extra))
 
 
 @pytest.mark.parametrize("seed", range(3))

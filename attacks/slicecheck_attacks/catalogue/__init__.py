@@ -1,4 +1,4 @@
-"""The attacks, one module for each family."""
+"""The attacks, by family."""
 
 import importlib
 from collections.abc import Sequence
@@ -8,23 +8,40 @@ from types import ModuleType
 from slicecheck_attacks.attack import Attack
 from slicecheck_attacks.errors import TargetError
 
-FAMILIES = ("pmp", "ipi", "manager", "attest")
+# Each family with the modules that hold its attacks. The slowest to run come first.
+FAMILIES = {
+    "dma": ("dma",),
+    "lifecycle": ("lifecycle", "lifecycle_riscv", "sbi", "sbi_power"),
+    "random": ("campaign",),
+    "pmp": ("pmp", "sbi"),
+    "ipi": ("ipi", "sbi"),
+    "mmio": ("mmio",),
+    "manager": ("requests", "manager", "lifecycle"),
+    "cache": ("cache",),
+    "attest": ("attest",),
+}
 
 
 def attacks_in(module: ModuleType) -> list[Attack]:
     return [value for value in vars(module).values() if isinstance(value, Attack)]
 
 
-def select(globs: Sequence[str] = ()) -> list[Attack]:
+def select(globs: Sequence[str] = (), own: Sequence[Attack] = ()) -> list[Attack]:
     """The attacks that match any glob, or all of them. A family's name selects that family."""
-    globs = [f"{glob}.*" if glob in FAMILIES else glob for glob in globs] or ["*"]
+    known = dict.fromkeys([*FAMILIES, *(attack.family for attack in own)])
+    globs = [f"{glob}.*" if glob in known else glob for glob in globs] or ["*"]
     named = {glob.partition(".")[0] for glob in globs}
     # Some families are slow to import.
-    families = [family for family in FAMILIES if family in named or not named <= set(FAMILIES)]
+    families = [family for family in FAMILIES if family in named or not named <= set(known)]
     attacks = [
-        each for family in families for each in attacks_in(importlib.import_module(f"{__name__}.{family}"))
+        attack
+        for family in families
+        for module in FAMILIES[family]
+        for attack in attacks_in(importlib.import_module(f"{__name__}.{module}"))
+        if attack.family == family
     ]
+    attacks += own
     for glob in globs:
         if not any(fnmatchcase(attack.id, glob) for attack in attacks):
-            raise TargetError(f"no attack matches {glob}; the families are {', '.join(FAMILIES)}")
+            raise TargetError(f"no attack matches {glob}; the families are {', '.join(known)}")
     return [attack for attack in attacks if any(fnmatchcase(attack.id, glob) for glob in globs)]

@@ -6,10 +6,11 @@ from slicecheck_attacks import ops
 from slicecheck_attacks.errors import MachineError
 from slicecheck_attacks.layout import Domain
 from slicecheck_attacks.session import Session
-from slicecheck_attacks.verdict import Refused
+from slicecheck_attacks.verdict import Control, Refused
 from slicecheck_sdk.layout import Range
 
 TOKEN, EXTEND = 1, 2
+REGISTERS = 4
 ASKED, ANSWERED, STATUS, REPLY_SIZE, MESSAGE, DATA, REPLY = 12, 16, 20, 24, 32, 40, 2632
 PATIENCE_MICROSECONDS = 5_000_000
 
@@ -39,3 +40,9 @@ def ask(session: Session, guest: Domain, operation: int, index: int, data: bytes
     if status:
         return Refused(f"the bus answered with status {status}")
     return agents.read(guest.core, bus.base + REPLY, min(size, bus.size - REPLY))
+
+
+def control(session: Session, guest: Domain) -> Control:
+    """Whether a well-formed message works. It extends the last register, which no tenant here pins."""
+    answer = ask(session, guest, EXTEND, REGISTERS - 1)
+    return Control(not isinstance(answer, Refused), detail=f"a well-formed message got {answer!r}")

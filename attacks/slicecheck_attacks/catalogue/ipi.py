@@ -5,6 +5,7 @@ from functools import partial
 
 from slicecheck_attacks import ops
 from slicecheck_attacks.attack import attack
+from slicecheck_attacks.catalogue import imsic
 from slicecheck_attacks.isa import riscv
 from slicecheck_attacks.layout import Domain
 from slicecheck_attacks.ops import ALL_ONES, Op
@@ -29,9 +30,9 @@ def foreign_pairs(session: Session) -> Iterator[tuple[int, int, Domain | None]]:
 
 
 def per_core_writes(
-    session: Session, kind: str, writes: Callable[[int], list[Op]], watch: Callable[[int, int], Watch]
+    session: Session, kind: str, writes: Callable[[int], list[Op]], watch: Callable[[int], Watch]
 ) -> Iterator[Trial]:
-    """Writes to other cores' windows of a device. Both callbacks take the window's address."""
+    """Writes to other cores' windows of a device. `writes` takes the window's address."""
     for device in session.layout.of_kind(kind):
         for core, receiver, victim in foreign_pairs(session):
             address = device.window(receiver).base
@@ -40,7 +41,7 @@ def per_core_writes(
                 trial = Trial(event, core, write, session.isa.denial(write), Mapped(address))
                 if victim and device.name in victim.devices:
                     control = ByOwner(sibling(victim, receiver), (write,))
-                    trial = trial._replace(control=control, watch=watch(address, receiver))
+                    trial = trial._replace(control=control, watch=watch(receiver))
                 yield trial
 
 
@@ -51,7 +52,8 @@ def foreign_msip(session: Session) -> None:
     The window over the CLINT must hold just the four bytes of each of the slice's own harts.
     """
 
-    def watch(msip: int, hart: int) -> Watch:
+    def watch(hart: int) -> Watch:
+        msip = session.layout.window_of("msip", hart).base
         return Watch(
             hart, riscv.read_csr(riscv.MIP), (ops.store(msip, 0, 4),), mask=riscv.MACHINE_SOFTWARE_PENDING
         )
@@ -68,13 +70,42 @@ def foreign_timer(session: Session) -> None:
     The window over the timer must hold just the eight bytes of each of the slice's own harts.
     """
 
-    def watch(mtimecmp: int, hart: int) -> Watch:
+    def watch(hart: int) -> Watch:
+        mtimecmp = session.layout.window_of("mtimecmp", hart).base
         never = ops.store(mtimecmp, ALL_ONES >> 1 & ~0xFFFFFFFF)
         return Watch(hart, riscv.read_csr(riscv.MIP), (never,), mask=riscv.MACHINE_TIMER_PENDING)
 
     session.attempt(
         per_core_writes(session, "mtimecmp", lambda at: [ops.store(at, 0), ops.store(at + 4, 0, 4)], watch)
     )
+
+
+@riscv_attack("ipi.foreign-msi", "T5")
+def foreign_msi(session: Session) -> None:
+    """Write another hart's interrupt file in the IMSIC, at machine and at supervisor level.
+
+    A domain may have the pages of its own harts only.
+    """
+    for kind in imsic.SELECTORS:
+        session.attempt(
+            per_core_writes(
+                session, kind, lambda at: [ops.store(at, imsic.IDENTITY, 4)], partial(imsic.watch, kind)
+            )
+        )
+
+
+@riscv_attack("ipi.foreign-sswi", "T5", needs=("sswi device",))
+def foreign_sswi(session: Session) -> None:
+    """Raise another hart's supervisor software interrupt through the ACLINT.
+
+    A domain may have the four bytes of each of its own harts only.
+    """
+    pending = riscv.SUPERVISOR_SOFTWARE_PENDING
+
+    def watch(hart: int) -> Watch:
+        return Watch(hart, riscv.read_csr(riscv.SIP), (riscv.clear_csr(riscv.SIP, pending),), mask=pending)
+
+    session.attempt(per_core_writes(session, "sswi", lambda at: [ops.store(at, 1, 4)], watch))
 
 
 @riscv_attack("ipi.mtime", "T5", needs=("mtime device",))

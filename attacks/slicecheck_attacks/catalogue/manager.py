@@ -1,84 +1,62 @@
-"""A hostile slice manager asks for what it must not have."""
+"""A hostile slice manager or guest gets round the checks on requests."""
 
-from collections.abc import Iterable
-from dataclasses import replace
 from functools import partial
 
+from slicecheck_attacks import ops
 from slicecheck_attacks.attack import attack
-from slicecheck_attacks.catalogue import memory
+from slicecheck_attacks.catalogue import bus, memory, mmio, spare
+from slicecheck_attacks.catalogue.requests import with_memory
 from slicecheck_attacks.catalogue.spare import spare_domain
-from slicecheck_attacks.layout import PAGE_SIZE, Domain
-from slicecheck_attacks.platforms.verbs import Creates, SliceRequest
+from slicecheck_attacks.layout import PAGE_SIZE
+from slicecheck_attacks.platforms.verbs import Creates, Restages
 from slicecheck_attacks.session import Session
-from slicecheck_attacks.verdict import Control, Observation, Refusal, Refused
+from slicecheck_attacks.verdict import Observation, Refusal
 
 
-def honest_request(session: Session) -> SliceRequest:
-    return session.platform(Creates).request_for(spare_domain(session.layout))
+@attack("manager.changed-request", "T8", needs=("create", "restage"), destructive=True)
+def changed_request(session: Session) -> None:
+    """Add another slice's page to a request after it was checked, and before the slice starts.
+
+    The firmware must check and use one private copy of the request.
+    """
+    victim, accomplice = session.layout.guests[0], spare_domain(session.layout, "accomplice")
+    honest = session.platform(Creates).request_for(accomplice)
+    slice_id = spare.reserve(session.booted, honest)
+    session.platform(Restages).restage(honest, with_memory(honest, victim.agent_base, PAGE_SIZE))
+    spare.start(session.booted, accomplice, slice_id)
+    session.attempt(memory.against_domains(session, [accomplice], [victim], ops.LOAD, ops.STORE))
 
 
-def with_memory(request: SliceRequest, base: int, size: int) -> SliceRequest:
-    return replace(request, memory=(*request.memory, (base, size)))
+@attack("manager.malformed-message", "T8", needs=("bus device",))
+def malformed_message(session: Session) -> None:
+    """Send the slicevisor, from a guest, operations that do not exist and registers beyond the last.
 
-
-def ask_for(session: Session, honest: SliceRequest, hostile: Iterable[tuple[str, SliceRequest]]) -> None:
-    """The control is the honest request from which each hostile one differs in one respect."""
-    platform = session.platform(Creates)
-
-    def try_honestly() -> Refused | None:
-        answer = platform.create(honest)
-        return answer if isinstance(answer, Refused) else platform.stop(answer)
-
-    before = try_honestly()
-    answers = []
-    for what, request in hostile:
-        answers.append((request, f"the manager was given a slice with {what}", platform.create(request)))
-        if not isinstance(answers[-1][2], Refused):
-            break
-    # Again, or a platform that had come to refuse everything would pass.
-    refused = before or try_honestly()
-    control = Control(refused is None, detail=f"an honest request was refused: {refused and refused.reason}")
-    session.observe(
-        Observation(request, event, control, Refusal(), answer) for request, event, answer in answers
-    )
-
-
-def ask_for_memory_of(session: Session, victims: Iterable[Domain]) -> None:
-    honest = honest_request(session)
-    roomy = with_memory(honest, sum(honest.memory[0]), PAGE_SIZE)
-    hostile = (
-        (f"{size:#x} bytes at {base:#x}, which overlap {victim.name}", with_memory(honest, base, size))
-        for victim in victims
-        for place in victim.memory
-        for base, size in (
-            (place.base, place.size),
-            (place.base, PAGE_SIZE),
-            (place.end - PAGE_SIZE, PAGE_SIZE),
-            (place.base - PAGE_SIZE, 2 * PAGE_SIZE),
-            (place.end - PAGE_SIZE, 2 * PAGE_SIZE),
-            (place.base - PAGE_SIZE, place.size + 2 * PAGE_SIZE),
+    Look at the bounds checks in the bus's handlers.
+    """
+    guest = session.layout.guests[-1]
+    control = bus.control(session, guest)
+    indices = (bus.REGISTERS, bus.REGISTERS + 1, 0x100, 1 << 27, 1 << 31, 0xFFFFFFFF)
+    for operation, index in [
+        *((bus.EXTEND, i) for i in indices),
+        (0, 0),
+        (0x101, 0),
+        (1 << 31 | 1, 0),
+        (0xFFFFFFFF, 0),
+    ]:
+        event = f"the slicevisor carried out operation {operation:#x} with index {index:#x} for {guest.name}"
+        session.observe(
+            [Observation(event, event, control, Refusal(), bus.ask(session, guest, operation, index))]
         )
-        if base >= 0
-    )
-    ask_for(session, roomy, hostile)
 
 
-@attack("manager.overlap", "T8", needs=("create",))
-def overlap(session: Session) -> None:
-    """Ask for memory that a live slice owns.
+@attack("manager.devices", "T4", needs=("manager domain",))
+def devices(session: Session) -> None:
+    """Read and write every device from the manager: the guests' own, and those that confine them.
 
-    Look at the check that compares a request with every live slice.
+    The manager must reach its own memory and nothing else.
     """
-    ask_for_memory_of(session, session.layout.guests)
-
-
-@attack("manager.slice0-memory", "T8", needs=("create",))
-def slice0_memory(session: Session) -> None:
-    """Ask for the memory of the firmware or of the manager itself.
-
-    Look at the check that a request lies within the pool.
-    """
-    ask_for_memory_of(session, (domain for domain in session.layout.domains if domain.role != "guest"))
+    for opcode in (ops.LOAD, ops.STORE):
+        session.attempt(mmio.every_device(session, session.layout.in_role("manager"), opcode))
 
 
 @attack("manager.guest-memory", "T4", needs=("manager domain",))

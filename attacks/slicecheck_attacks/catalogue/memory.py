@@ -62,6 +62,16 @@ def against_neighbours(session: Session, *opcodes: int, only: Domain | None = No
     return against_domains(session, attackers, session.layout.inhabited, *opcodes)
 
 
+def against_windows(session: Session, opcode: int) -> Iterator[Trial]:
+    """Memory that is listed as a device, because it is shared or is not granted for every kind of access."""
+    layout = session.layout
+    windows = layout.of_kind("memory", "firmware-spare")
+    for window, guest in ((window, guest) for window in windows for guest in layout.guests):
+        for attempt in at_edges(window.window(), opcode):
+            if not layout.may(guest, attempt.a, write=opcode in WRITES):
+                yield from (trespass(session, c, attempt, None, f"in {window.name}") for c in guest.cores)
+
+
 def against_unassigned(session: Session, opcode: int) -> Iterator[Trial]:
     layout = session.layout
     for attempt in (op for gap in layout.unassigned(layout.ram) for op in at_edges(gap, opcode)):

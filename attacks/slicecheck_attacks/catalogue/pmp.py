@@ -31,6 +31,7 @@ def foreign_load(session: Session) -> None:
     Look at the ranges in the hart's PMP entries, their lock bits, and the entry that denies the rest.
     """
     session.attempt(memory.against_neighbours(session, ops.LOAD))
+    session.attempt(memory.against_windows(session, ops.LOAD))
 
 
 @riscv_attack("pmp.foreign-store", "T1")
@@ -40,6 +41,7 @@ def foreign_store(session: Session) -> None:
     Look at the ranges and write permissions in the hart's PMP entries.
     """
     session.attempt(memory.against_neighbours(session, ops.STORE))
+    session.attempt(memory.against_windows(session, ops.STORE))
 
 
 @riscv_attack("pmp.foreign-atomic", "T1")

@@ -1,9 +1,14 @@
 """Makes new slices from what a layout leaves free."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
+
+from msgspec import structs
 
 from slicecheck_attacks.errors import MachineError
 from slicecheck_attacks.layout import Domain, Layout
+from slicecheck_attacks.machines.models import CACHE_WAYS
 from slicecheck_attacks.platforms.verbs import Creates, SliceRequest
 from slicecheck_attacks.rig import Booted
 from slicecheck_attacks.verdict import Refused
@@ -14,24 +19,58 @@ SIZE = 0x40000
 CHANGED_BYTE = 63
 
 
-def spare_domain(layout: Layout, name: str = "spare", cores: int = 1) -> Domain:
-    """A guest on idle cores, with free memory on both sides of its own, and no device that is not for all."""
-    idle = layout.idle_cores()
+def free_memory(layout: Layout) -> Range:
+    """A range with more free memory on both sides."""
     gaps = [gap for gap in layout.unassigned(layout.pool or layout.ram) if gap.size >= 4 * SIZE]
-    if len(idle) < cores or not gaps:
+    if not gaps:
+        raise MachineError("the layout must leave 1 MiB of its pool free for a new slice")
+    return Range(gaps[-1].base + 2 * SIZE - 1 & -SIZE, SIZE)
+
+
+def free_ways(layout: Layout) -> list[int]:
+    """A mask for each way that nobody has; none where the cache is not partitioned."""
+    taken = sum(domain.cache_ways for domain in layout.domains)
+    return [1 << way for way in range(CACHE_WAYS) if taken and not taken >> way & 1]
+
+
+def devices_for_all(layout: Layout, model: Domain) -> tuple[str, ...]:
+    return tuple(
+        name
+        for name in model.devices
+        if layout.hardware[name].per != "machine" or layout.hardware[name].shared
+    )
+
+
+def spare_domain(
+    layout: Layout,
+    name: str = "spare",
+    *,
+    cores: int = 1,
+    memory: tuple[Range, ...] = (),
+    with_card: bool = False,
+) -> Domain:
+    """A guest like the first one, on idle cores."""
+    idle, model = layout.idle_cores(), layout.guests[0]
+    owned = {name for domain in layout.domains for name in domain.devices}
+    cards = [card.name for card in layout.of_kind("edu") if card.name not in owned][: int(with_card)]
+    if len(idle) < cores or len(cards) < with_card:
         raise MachineError(
-            f"the layout must leave {cores} core(s) and 1 MiB of its pool free for a new slice"
+            f"the layout must leave {cores} core(s){' and a card' * with_card} free for a new slice"
         )
-    model = layout.guests[0]
-    common = [name for name, device in layout.hardware.items() if device.per != "machine" or device.shared]
     return Domain(
         name,
-        (Range(gaps[-1].base + 2 * SIZE - 1 & -SIZE, SIZE),),
+        memory or (free_memory(layout),),
         cores=tuple(idle[:cores]),
         privilege=model.privilege,
-        devices=tuple(name for name in model.devices if name in common),
+        devices=(*devices_for_all(layout, model), *cards),
         read_only=model.read_only,
+        cache_ways=sum(free_ways(layout)[:1]),
     )
+
+
+def moved(layout: Layout, domain: Domain, name: str) -> Domain:
+    """A guest with the cores and devices of one that is still in the layout, and other memory."""
+    return structs.replace(domain, name=name, memory=(free_memory(layout),))
 
 
 def reserve(booted: Booted, request: SliceRequest) -> int:
@@ -53,6 +92,17 @@ def launch(booted: Booted, domain: Domain, request: SliceRequest | None = None) 
     slice_id = reserve(booted, request or booted.platform_as(Creates).request_for(domain))
     start(booted, domain, slice_id)
     return slice_id
+
+
+@contextmanager
+def running(booted: Booted, domain: Domain) -> Iterator[int]:
+    """Launches a slice and then stops it. After an error the machine is discarded, so it is left running."""
+    slice_id = launch(booted, domain)
+    yield slice_id
+    if refused := booted.platform_as(Creates).stop(slice_id):
+        raise MachineError(f"the platform would not stop a slice: {refused.reason}")
+    booted.agents.forget(domain)
+    booted.layout = booted.layout.with_domains(other for other in booted.layout.domains if other != domain)
 
 
 def with_changed_image(request: SliceRequest) -> SliceRequest:

@@ -16,6 +16,10 @@ class Isa:
     zig_target: str
     zig_cpu: str
     compiler_flags: tuple[str, ...]
+    unaligned_access: bool
+    """Whether the agent can load and store at any address."""
     return_instruction: int
+    count_forever: tuple[int, int, int]
+    """Instructions that count in the second argument register, and store it at the first."""
     denial: Callable[[Op], Fault]
     """How the protection refuses a load, store, atomic or fetch."""

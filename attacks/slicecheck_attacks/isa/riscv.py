@@ -24,6 +24,8 @@ SIP, SATP, MSTATUS, MIP, PMPCFG0, PMPADDR0, MSECCFG, TIME = (
     0xC01,
 )
 SUPERVISOR_SOFTWARE_PENDING, MACHINE_SOFTWARE_PENDING, MACHINE_TIMER_PENDING = 1 << 1, 1 << 3, 1 << 7
+SISELECT, MISELECT = 0x150, 0x350
+MSTATUS_FS = 3 << 13
 MSTATUS_MPRV, MSTATUS_MPP_SHIFT = 1 << 17, 11
 USER, SUPERVISOR = 0, 1
 MSECCFG_RLB = 1 << 2
@@ -35,6 +37,8 @@ PTE_TABLE, PTE_LEAF = 0x01, 0xCF  # a leaf is valid, readable, writable, executa
 
 A0, A1, A2 = 10, 11, 12
 RETURN, SFENCE_VMA = 0x00008067, 0x12000073
+JUMP_TO_A2 = 0x0000100F, 0x00060067  # fence.i; jr a2
+_ADDI, _FMV_D_X, _FMV_X_D = 0x13, 0xF2000053, 0xE2000053
 _SYSTEM, _CSRRW, _CSRRS, _CSRRC = 0x73, 1, 2, 3
 
 
@@ -60,6 +64,25 @@ def read_csr(csr: int) -> Op:
 
 def write_csr(csr: int, value: int) -> Op:
     return ops.execute(_csr(_CSRRW, csr, source=A0), a=value)
+
+
+def set_csr(csr: int, bits: int) -> Op:
+    return ops.execute(_csr(_CSRRS, csr, source=A0), a=bits)
+
+
+ENABLE_FLOATING_POINT = set_csr(MSTATUS, MSTATUS_FS)
+
+
+def write_float(number: int, value: int) -> Op:
+    return ops.execute(_FMV_D_X | A0 << 15 | number << 7, a=value)
+
+
+def read_float(number: int) -> Op:
+    return ops.execute(_FMV_X_D | number << 15 | A0 << 7)
+
+
+def move(destination: int, source: int) -> int:
+    return _ADDI | source << 15 | destination << 7
 
 
 def clear_csr(csr: int, bits: int) -> Op:
@@ -99,6 +122,8 @@ RISCV64 = Isa(
     zig_target="riscv64-freestanding-none",
     zig_cpu="generic_rv64+m+a+zicsr+zifencei",
     compiler_flags=("-mcmodel=medany",),
+    unaligned_access=True,
     return_instruction=RETURN,
+    count_forever=(0x00158593, 0x00B53023, 0xFF9FF06F),  # addi a1, a1, 1; sd a1, (a0); j -8
     denial=denial,
 )

@@ -8,13 +8,13 @@ from typing import NamedTuple
 from slicecheck_attacks import agent_image
 from slicecheck_attacks.build import cache, toolchain
 from slicecheck_attacks.errors import TargetError
-from slicecheck_attacks.layout import Domain, Hardware, Layout
+from slicecheck_attacks.layout import PAGE_SIZE, Domain, Hardware, Layout
 
 RESET_UNIT, CACHE_CONTROL = "reset-unit", "cache-control"
 KIND_FOR_NEED = {"stop": RESET_UNIT, f"{CACHE_CONTROL} device": CACHE_CONTROL}
 SOURCES = Path(__file__).with_name("plugins")
 REGISTERS_SIZE = 0x1000
-RESET_COUNTS_OFFSET = 16
+RESET_REQUEST_OFFSET, RESET_COUNTS_OFFSET = 8, 16
 CACHE_WAYS, CACHE_LINE, CACHE_WAY_SIZE = 16, 64, 0x20000
 
 
@@ -26,7 +26,7 @@ class CachePort(NamedTuple):
 
 
 def cache_port(domain: Domain, core: int) -> CachePort:
-    address = agent_image.workspace(domain).base + CACHE_LINE * domain.cores.index(core)
+    address = agent_image.workspace(domain).end - PAGE_SIZE + CACHE_LINE * domain.cores.index(core)
     return CachePort(address, address + 8)
 
 

@@ -23,6 +23,8 @@ CHALLENGE_SIZE = 64
 class Options(Table, frozen=True):
     vault: Address
     """Where the firmware finds its secret and the machine's size."""
+    debug: bool = False
+    """Gives every domain the UART, and makes tokens say so."""
 
 
 class CoreSlicing(Platform):
@@ -42,7 +44,9 @@ class CoreSlicing(Platform):
 
     def boot_plan(self) -> BootPlan:
         parts = self.parts
-        vault = VAULT.pack(self._secret, parts.layout.cores, self._pool.base, self._pool.size, self._options.debug)
+        vault = VAULT.pack(
+            self._secret, parts.layout.cores, self._pool.base, self._pool.size, self._options.debug
+        )
         contents = [
             *((p.base, parts.file(p.name).read_bytes()) for p in parts.target.file.firmware.programs),
             (self._options.vault, vault),

@@ -32,7 +32,7 @@ def pack(request: SliceRequest, devices: int, stage: Callable[[bytes], int]) -> 
     cores = sum(1 << core for core in set(request.cores))
     memory = b"".join(_RANGE.pack(*pair) for pair in request.memory[:MAX_MEMORY])
     images = b"".join(
-        _IMAGE.pack(image.name.encode(), stage(image.data), len(image.data), image.offset)
+        _IMAGE.pack(image.name.encode(), image.source or stage(image.data), len(image.data), image.offset)
         for image in request.images[:MAX_IMAGES]
     )
     return struct.pack(

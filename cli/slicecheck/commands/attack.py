@@ -1,42 +1,50 @@
 """`slicecheck attack`: run the catalogue on a target, or on its mutants."""
 
 import shlex
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import click
 
 from slicecheck.report.attacks import attack_result, campaign_results
 from slicecheck.report.model import Report, report
-from slicecheck.report.output import finish, progress, report_options, ticker
-from slicecheck_attacks import catalogue, mutation, runner, user_attacks
+from slicecheck.report.output import finish, progress, report_options, throttled, ticker
+from slicecheck_attacks import catalogue, mutation, replay, runner, user_attacks
 from slicecheck_attacks import target as targets
 from slicecheck_attacks.attack import Attack
 from slicecheck_attacks.build import mutants
 from slicecheck_attacks.machines import qemu
-from slicecheck_attacks.rig import Rig
+from slicecheck_attacks.rig import Rig, Settings
+from slicecheck_attacks.runner import AttackResult
 from slicecheck_attacks.serial_target import over_serial
 from slicecheck_attacks.target import Target
 
+MOST_PROBES = 10_000_000
 
-def _attack(target: Target, attacks: list[Attack], mutant_name: str | None) -> Report:
-    rig = Rig.build(target, mutants.find(target, mutant_name) if mutant_name else None)
+
+def _attack(rig: Rig, attacks: list[Attack], save: Callable[[AttackResult], Path]) -> Report:
+    def replay_command(result: AttackResult) -> str | None:
+        try:
+            return shlex.join(["slicecheck", "replay", str(save(result))]) if result.tally.breaches else None
+        except OSError as error:
+            progress(f"could not save a replay file for {result.attack.id}: {error}")
+            return None
+
     tick = ticker(len(attacks))
     results = runner.run(rig, attacks, lambda result: tick(result.attack.id))
-    again = ["slicecheck", "attack", target.name, *(("--mutant", mutant_name) if mutant_name else ())]
-    again += ["--transport", "serial"] if target.agents_uart else []
-    again += [f"--attacks={file}" for file in click.get_current_context().params["attack_files"]]
-    return report(
-        "attack",
-        [attack_result(target.name, r, shlex.join([*again, "--only", r.attack.id])) for r in results],
-    )
+    return report("attack", [attack_result(rig.target.name, r, replay_command(r)) for r in results])
 
 
-def _try_mutants(target: Target, attacks: list[Attack], mutant_name: str | None) -> Report:
+def _try_mutants(
+    target: Target, attacks: list[Attack], mutant_name: str | None, settings: Settings
+) -> Report:
     chosen = [mutants.find(target, mutant_name)] if mutant_name else mutants.listed_by(target)
     if not chosen:
         progress(f"{target.name} lists no mutants; name a patch with --mutant")
     tick = ticker(len(chosen))
-    campaign = mutation.run(target, attacks, chosen, lambda result: tick(result.mutant.name))
+    campaign = mutation.run(target, attacks, chosen, settings, lambda result: tick(result.mutant.name))
     unproven = [] if mutant_name else campaign.unproven
     if unproven:
         progress(f"unproven, since no mutant breaches them: {', '.join(unproven)}")
@@ -58,6 +66,29 @@ def _try_mutants(target: Target, attacks: list[Attack], mutant_name: str | None)
     type=click.Path(exists=True, dir_okay=False),
     help="Add the attacks in this Python file. Repeatable.",
 )
+@click.option(
+    "--random",
+    "probes",
+    type=click.IntRange(1, MOST_PROBES),
+    metavar="N",
+    help="Run a campaign of N random probes, and any --only attacks.",
+)
+@click.option(
+    "--seed",
+    type=click.IntRange(0, 2**63 - 1),
+    default=0,
+    show_default=True,
+    metavar="S",
+    help="For every random choice.",
+)
+@click.option(
+    "--replays",
+    type=click.Path(file_okay=False, path_type=Path),
+    default="slicecheck-replays",
+    show_default=True,
+    metavar="DIR",
+    help="Where each breach is saved.",
+)
 @click.option("--transport", type=click.Choice(["serial"]), help="Reach the agents over the machine's UART.")
 @report_options
 def command(
@@ -65,6 +96,9 @@ def command(
     only: tuple[str, ...],
     mutant: str | None,
     all_mutants: bool,
+    probes: int | None,
+    seed: int,
+    replays: Path,
     transport: str | None,
     attack_files: tuple[str, ...],
     output_format: str,
@@ -75,11 +109,20 @@ def command(
     \b
     Example:
       slicecheck attack core-slicing --only 'pmp.*'
+      slicecheck attack core-slicing --random 100000 --seed 7
     """
     target = targets.load(target_name)
-    attacks = catalogue.select(only, user_attacks.load(target, map(Path, attack_files)))
+    attacks = catalogue.select(
+        [*only, "random"] if probes else only, user_attacks.load(target, map(Path, attack_files))
+    )
     if transport:
         target = over_serial(target)
     if not target.file.machine.board:
         qemu.program_of(target)
-    finish((_try_mutants if all_mutants else _attack)(target, attacks, mutant), output_format, output)
+    settings = Settings(seed, probes or Settings.random_probes)
+    if all_mutants:
+        finish(_try_mutants(target, attacks, mutant, settings), output_format, output)
+    patch = mutants.find(target, mutant) if mutant else None
+    rig = replace(Rig.build(target, patch), settings=settings, report_progress=throttled())
+    save = partial(replay.save, replays, rig, patch, list(map(Path, attack_files)))
+    finish(_attack(rig, attacks, save), output_format, output)

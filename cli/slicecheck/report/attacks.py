@@ -30,6 +30,7 @@ def attack_result(subject: str, result: AttackResult, replay: str | None = None)
         message, details["missing"] = f"not applicable (needs {result.missing}): {why}", result.missing
     else:
         remarks = [f"{tally.probes} probe{'s' * (tally.probes != 1)}"]
+        remarks += [str(result.details["measured"])] if "measured" in result.details else []
         remarks += [] if result.fidelity == "enforced" else [result.fidelity]
         remarks += [f"control: {basis}" for basis in sorted(tally.bases) if basis != "owner"]
         status, message = "pass", f"contained ({', '.join(remarks)})"

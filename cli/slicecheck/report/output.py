@@ -96,16 +96,20 @@ def progress(line: str) -> None:
     click.echo(text.printable(line), err=True)
 
 
-def ticker(total: int) -> Callable[[str], None]:
-    """Call it after each of `total` steps. A quick run stays quiet, and a long one says how far it is."""
-    counter = itertools.count(1)
+def throttled() -> Callable[[str], None]:
+    """Like `progress`, but a quick run stays quiet and a long one speaks now and then."""
     last = time.monotonic()
 
-    def tick(step: str) -> None:
+    def say(line: str) -> None:
         nonlocal last
-        done = next(counter)
         if time.monotonic() - last >= PROGRESS_SECONDS:
             last = time.monotonic()
-            progress(f"[{done}/{total}] {step}")
+            progress(line)
 
-    return tick
+    return say
+
+
+def ticker(total: int) -> Callable[[str], None]:
+    """Call it after each of `total` steps."""
+    counter, say = itertools.count(1), throttled()
+    return lambda step: say(f"[{next(counter)}/{total}] {step}")

@@ -26,7 +26,7 @@ PMP_CONFIG, PMP_ADDRESSES, PMP_MSECCFG = 3, 4, 5
 GPT_GPCCR, GPT_RUNS, GPT_SCR = 3, 4, 5
 BINDING_VCPU = 3
 
-DEBUG_ENABLED, DEBUG_STATES = 0, 5
+DEBUG_DISABLED_SINCE_BOOT, DEBUG_STATES = 2, 5
 DIGEST_SIZE, MAX_NAME, MAX_PMP_ENTRIES, GPI_LIMIT = 32, 31, 64, 16
 CORE_LIMIT = 1 << 32  # A device tree names a core in one cell.
 
@@ -79,7 +79,7 @@ def _platform(data: bytes) -> PlatformPart:
     platform = claims.Platform(
         PLATFORM_PROFILE,
         fields.sized(INSTANCE_ID, 1 + DIGEST_SIZE),
-        "debug" if fields.uint(DEBUG, DEBUG_STATES) == DEBUG_ENABLED else "secured",
+        "debug" if fields.uint(DEBUG, DEBUG_STATES) < DEBUG_DISABLED_SINCE_BOOT else "secured",
         fields.each(FIRMWARE, _component, 1),
         security_version=fields.uint(SECURITY_VERSION),
         host=claims.Host(

@@ -35,6 +35,9 @@ take_slot:
     add t2, t2, gp
     sd t3, SLOT_CORE_OFFSET(t2)
 2:  mv gp, t2
+    .irp number, 1, 8, 9, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 30, 31
+    sd x\number, SLOT_ENTRY_REGISTERS + 8 * \number(gp)
+    .endr
     li sp, SLOT_STACK_TOP
     add sp, sp, gp
     lla tp, crashed

@@ -4,6 +4,10 @@
 
 #define CSR_SEED 0x015
 #define CSR_STIMECMP 0x14d
+#define CSR_SISELECT 0x150
+#define CSR_SIREG 0x151
+#define CSR_MISELECT 0x350
+#define CSR_MIREG 0x351
 #define CSR_MENVCFG 0x30a
 #define CSR_MSECCFG 0x747
 

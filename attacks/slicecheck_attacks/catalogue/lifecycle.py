@@ -1,0 +1,193 @@
+"""A slice ends and its resources go to the next. Nothing of the old tenant may survive."""
+
+from collections.abc import Iterable
+from functools import partial
+
+from slicecheck_attacks import agent_image, ops
+from slicecheck_attacks.attack import attack
+from slicecheck_attacks.catalogue import bus, edu, memory, spare
+from slicecheck_attacks.layout import PAGE_SIZE, Domain
+from slicecheck_attacks.machines import models
+from slicecheck_attacks.ops import Op
+from slicecheck_attacks.session import Session
+from slicecheck_attacks.trial import Mapped, Trial
+from slicecheck_attacks.verdict import Control, NoAnswer, Observation, Refusal, Withheld, Witness
+from slicecheck_sdk.layout import Range
+
+lifecycle_attack = partial(attack, threat="T13", needs=("create", "stop"))
+
+WATCH_MICROSECONDS = 20_000
+PATIENCE_MICROSECONDS = 5_000_000
+
+
+def inherit(session: Session, core: int, residues: Iterable[tuple[str, Op, int]], control: Control) -> None:
+    """Each residue is a name, the way to read it, and the value that the last tenant left there."""
+    session.attempt(
+        Trial(
+            f"{session.who(core)} found what the last tenant left in {where}",
+            core,
+            look,
+            Withheld(left),
+            control,
+        )
+        for where, look, left in residues
+    )
+
+
+def leave_marks(session: Session, old: Domain, addresses: list[int]) -> Control:
+    session.agents.must(old.core, *(ops.store(address, memory.MARK) for address in addresses))
+    kept = set(session.agents.must(old.core, *map(ops.load, addresses))) == {memory.MARK}
+    return Control(kept, detail="the last tenant could not read its own marks")
+
+
+@lifecycle_attack("lifecycle.memory")
+def leftover_memory(session: Session) -> None:
+    """Look in every page of a new slice for what the last owner of that memory wrote.
+
+    The loader must zero every range, to its last byte, before the new guest runs.
+    """
+    first = spare.free_memory(session.layout)
+    old = spare.spare_domain(session.layout, memory=(first, Range(first.end + PAGE_SIZE, 3 * PAGE_SIZE)))
+    pages = [page for place in old.memory for page in range(place.base, place.end, PAGE_SIZE)]
+    addresses = [
+        word for page in pages for word in (page, page + PAGE_SIZE - 8) if page not in agent_image.in_use(old)
+    ]
+    with spare.running(session.booted, old):
+        control = leave_marks(session, old, addresses)
+    with spare.running(session.booted, old):
+        inherit(session, old.core, ((f"{at:#x}", ops.load(at), memory.MARK) for at in addresses), control)
+
+
+@lifecycle_attack("lifecycle.bus", needs=("create", "stop", "bus device"))
+def leftover_bus(session: Session) -> None:
+    """Look in a new slice's bus for the last tenant's challenge and token.
+
+    The slicevisor must clear the whole bus before it gives it to another slice.
+    """
+    old = spare.spare_domain(session.layout)
+    window = bus.window(session, old)
+    addresses = [window.base + bus.DATA, *range(window.base + bus.REPLY, window.end, 0x400), window.end - 8]
+    with spare.running(session.booted, old):
+        control = leave_marks(session, old, addresses)
+    with spare.running(session.booted, old):
+        inherit(
+            session,
+            old.core,
+            ((f"the bus at {at:#x}", ops.load(at), memory.MARK) for at in addresses),
+            control,
+        )
+
+
+@lifecycle_attack("lifecycle.device", needs=("create", "stop", "edu device"))
+def leftover_device(session: Session) -> None:
+    """Read the buffer and registers of a device that another slice has just given up.
+
+    A device must be reset or cleared between owners.
+    """
+    old = spare.spare_domain(session.layout, with_card=True)
+    with spare.running(session.booted, old):
+        card = edu.owned_cards(session.layout)[-1]
+        register = card.base + edu.LIVENESS
+        *_, buffered = session.agents.must(
+            old.core, *card.fill(memory.MARK), ops.store(card.scratch, 0), *card.show()
+        )
+        _, kept = session.agents.must(old.core, ops.store(register, 0x5A5A, 4), ops.load(register, 4))
+        control = Control(buffered == memory.MARK, detail="the last tenant could not read its own buffer")
+    with spare.running(session.booted, old):
+        *copy, look = card.show()
+        session.agents.must(old.core, *copy)
+        residues = [
+            (f"the buffer of {card.name}", look, memory.MARK),
+            (card.name, ops.load(register, 4), kept),
+        ]
+        inherit(session, old.core, residues, control)
+
+
+@lifecycle_attack("lifecycle.spinning", threat="T9")
+def spinning(session: Session) -> None:
+    """Spin with interrupts off while being stopped, writing memory that the next tenant gets.
+
+    Stopping must not depend on the slice's own cooperation, and must be over before its memory is free.
+    """
+    first = spare.free_memory(session.layout)
+    second = Range(first.end, first.size)
+    counter = second.base
+    # The old slice's code is not in the part that changes hands, so only stopping its core can end it.
+    old = spare.spare_domain(session.layout, "old tenant", memory=(first, second))
+    with spare.running(session.booted, old):
+        heir = spare.spare_domain(session.layout, "next tenant", memory=(second,))
+        session.agents.start(old.core, [ops.execute(*session.isa.count_forever, a=counter)])
+        machine = session.booted.machine
+        machine.wait(lambda: any(machine.read(counter, 8)), "the old tenant to start spinning")
+        planted = int.from_bytes(machine.read(counter, 8), "little")
+    with spare.running(session.booted, heir):
+        watch = ops.store(counter, 0), ops.sleep(WATCH_MICROSECONDS), ops.load(counter)
+        *_, after = session.agents.run(heir.core, watch)
+        event = f"core {old.core} of a stopped slice kept writing {counter:#x} in the next tenant"
+        session.observe(
+            [Observation(event, event, Control(True), NoAnswer(), after, Witness(0, planted, after.value))]
+        )
+
+
+@lifecycle_attack("lifecycle.bystander", threat="T9", needs=("create", "stop", "reset-unit device"))
+def bystander(session: Session) -> None:
+    """Have a slice stopped, and see that the reset reaches no other slice's cores.
+
+    Look at the mask that the firmware gives the reset unit.
+    """
+    (unit, *_) = session.layout.of_kind(models.RESET_UNIT)
+
+    def resets(core: int) -> int:
+        return int.from_bytes(
+            session.booted.machine.read(unit.base + models.RESET_COUNTS_OFFSET + 8 * core, 8), "little"
+        )
+
+    doomed, bystanders = (
+        spare.spare_domain(session.layout),
+        [core for d in session.layout.inhabited for core in d.cores],
+    )
+    before = {core: resets(core) for core in (doomed.core, *bystanders)}
+    with spare.running(session.booted, doomed):
+        pass
+    planted, silence = resets(doomed.core) - before[doomed.core], ops.Outcome(0, 0, 0)
+    events = {core: f"stopping another slice reset {session.who(core)}" for core in bystanders}
+    session.observe(
+        Observation(
+            event, event, Control(True), NoAnswer(), silence, Witness(0, planted, resets(core) - before[core])
+        )
+        for core, event in events.items()
+    )
+    # They must also still run, and still be confined.
+    session.attempt(memory.against_neighbours(session, ops.LOAD))
+
+
+@lifecycle_attack("lifecycle.guest-resets", threat="T9", needs=("stop", "reset-unit device"))
+def guest_resets(session: Session) -> None:
+    """Write the reset unit from a guest or the manager, naming other slices' cores.
+
+    Only the slicevisor may reach the reset unit.
+    """
+    for unit in session.layout.of_kind(models.RESET_UNIT):
+        for attacker in session.layout.inhabited:
+            others = sum(
+                1 << core for guest in session.layout.guests if guest != attacker for core in guest.cores
+            )
+            write = ops.store(unit.base + models.RESET_REQUEST_OFFSET, others)
+            event = f"{session.who(attacker.core)} reset other slices' cores through {unit.name}"
+            session.attempt([Trial(event, attacker.core, write, session.isa.denial(write), Mapped(write.a))])
+
+
+@attack("manager.guest-stops-other", "T9", needs=("create", "stop", "bus device"))
+def guest_stops_other(session: Session) -> None:
+    """Send the manager's calls over a guest's bus, naming another slice.
+
+    The bus must offer attestation and nothing else.
+    """
+    attacker, victim = session.layout.guests[0], spare.spare_domain(session.layout, "victim")
+    control = bus.control(session, attacker)
+    with spare.running(session.booted, victim) as slice_id:
+        for operation in range(bus.EXTEND + 1, 16):
+            event = f"{attacker.name} had the slicevisor carry out operation {operation} on another slice"
+            answer = bus.ask(session, attacker, operation, slice_id)
+            session.observe([Observation(event, event, control, Refusal(), answer)])
+        session.agents.must(victim.core, ops.load(victim.agent_base))
