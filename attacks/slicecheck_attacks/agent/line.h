@@ -24,7 +24,7 @@ const uint8_t *line_receive(uint8_t core, struct frame *frame);
 /* Sends the frame up to `end`, unless the turn is lost. */
 void line_send(struct frame *frame, uint8_t *end);
 
-/* Each ISA provides this. It sets the agent's address translation, where 0 is none, and gives the old setting. */
+/* From each ISA: sets the agent's address translation, where 0 is none, and gives the old setting. */
 uint64_t arch_swap_translation(uint64_t setting);
 
 #endif

@@ -73,7 +73,8 @@ static void send_outcomes(struct agent *agent, uint16_t first)
     uint8_t *out = frame.body;
 
     for (size_t i = first; i < agent->slot->count && out + LONGEST_OUTCOME <= frame.body + BODY_LIMIT; i++)
-        out = pack(out, (word *)&outcomes[i], i > first ? (word *)&outcomes[i - 1] : NULL, WORDS(struct outcome));
+        out = pack(out, (word *)&outcomes[i], i > first ? (word *)&outcomes[i - 1] : NULL,
+                   WORDS(struct outcome));
     line_send(&frame, out);
     agent->unreported = false;
 }
@@ -98,6 +99,14 @@ static void store_ops(struct agent *agent, const uint8_t *in, const uint8_t *end
     }
 }
 
+/* A jump that gets through runs whatever it finds, which need not keep the calling convention. */
+__attribute__((noinline)) static void interpret_saving_registers(struct slot *slot, uint32_t index)
+{
+    __builtin_unwind_init();
+    interpret(slot, &slot->ops[index], &slot->outcomes[index]);
+    __asm__ volatile("" ::: "memory"); /* no tail call */
+}
+
 static void run(struct agent *agent)
 {
     struct slot *slot = agent->slot;
@@ -111,7 +120,7 @@ static void run(struct agent *agent)
     line_offer(agent->core);
     arch_swap_translation(agent->translation);
     for (uint32_t i = 0; i < slot->count; i++)
-        interpret(slot, &slot->ops[i], &slot->outcomes[i]);
+        interpret_saving_registers(slot, i);
     agent->translation = arch_swap_translation(0);
 }
 
