@@ -55,7 +55,9 @@ class Process:
         if (status := self._child.poll()) is not None:
             said = os.pread(self._log.fileno(), 2000, 0).decode(errors="replace").strip()
             how = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
-            raise (MachineError if status else PoweredOff)(f"{self._name} {how}" + (said and f": {said.splitlines()[0]}"))
+            raise (MachineError if status else PoweredOff)(
+                f"{self._name} {how}" + (said and f": {said.splitlines()[0]}")
+            )
 
     def wait(self, condition: Callable[[], object], what: str) -> None:
         def met() -> object:
