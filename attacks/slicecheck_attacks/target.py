@@ -11,6 +11,7 @@ import msgspec
 
 import slicecheck_fixtures
 from slicecheck_attacks import agent_image
+from slicecheck_attacks.build import cache
 from slicecheck_attacks.errors import TargetError
 from slicecheck_attacks.isa import ISAS, Isa
 from slicecheck_attacks.layout import PAGE_SIZE, Address, Hardware, Layout, Name, Table
@@ -21,6 +22,7 @@ BUILT_IN = Path(slicecheck_fixtures.__file__).parent / "targets"
 FORBIDDEN_ARGUMENT = re.compile(
     r"--?(accel|enable-kvm|semihosting.*|net|netdev|nic|daemonize|readconfig)\Z|(.*,)?accel="
 )
+IN_CACHE = "{cache}/"
 SERIAL_CORES = 127  # seven bits of a UART register name one of them, or none
 
 Fidelity = Literal["enforced", "stand-in", "modelled"]
@@ -73,6 +75,8 @@ class Program(Table, frozen=True):
 class FirmwareSpec(Table, frozen=True):
     source: str | None = None
     """The folder that is built, and that mutants patch."""
+    obtain: Reason | None = None
+    """How to get that folder, if it does not come with the target file."""
     programs: tuple[Program, ...] = ()
     files: dict[Name, str] = {}
     mutants: tuple[str, ...] = ()
@@ -154,6 +158,8 @@ class Target(msgspec.Struct, frozen=True):
         return self.layout.of_kind("uart")[0] if self.file.machine.transport == "serial" else None
 
     def locate(self, relative: str) -> Path:
+        if relative.startswith(IN_CACHE):
+            return (cache.root() / relative.removeprefix(IN_CACHE)).resolve()
         return (self.path.parent / relative).resolve()
 
     def excuse(self, attack_id: str) -> str | None:

@@ -95,6 +95,7 @@ def _environment(target: Target, copy: Path) -> dict[str, str]:
         "PATH": os.pathsep.join([*os.get_exec_path(), sysconfig.get_path("scripts")]),
         "PWD": str(copy),
         "GIT_CEILING_DIRECTORIES": str(copy.parent),
+        "SLICECHECK_CACHE": str(cache.root()),
         "SLICECHECK_TARGET": str(target.path),
     }
 

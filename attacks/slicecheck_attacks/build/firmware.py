@@ -19,6 +19,8 @@ def build(
     spec, cancelled = target.file.firmware, cancelled or threading.Event()
     source = None if spec.source is None else target.locate(spec.source)
     if source and not source.is_dir():
+        if spec.obtain:
+            raise BuildError(f"{target.name} needs its firmware's source in {source}: {spec.obtain}")
         raise TargetError(f"{target.name}: the firmware's source folder {spec.source} does not exist")
     if mutant is None:
         files = _build(target, source, {}, cancelled)
