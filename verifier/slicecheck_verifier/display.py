@@ -7,6 +7,7 @@ import msgspec
 
 from slicecheck_verifier.claims import Claims
 from slicecheck_verifier.formats.prototype import CANNOT_ATTEST
+from slicecheck_verifier.isolation.gpt import gpi_name
 from slicecheck_verifier.isolation.tree import command_line
 
 # Addresses are text in hex, since many JSON readers round integers above 2**53.
@@ -43,6 +44,8 @@ def _plain(key: str, value: object) -> object:
             return hex(value)
         case dict():
             return {name: _plain(name, item) for name, item in value.items() if item is not None}
+        case [dict(span), int(gpi)] if key == "runs":
+            return _plain(key, span | {"gpi": gpi_name(gpi)})
         case [*items]:
             return [_plain(key, item) for item in items]
     return value
@@ -57,9 +60,18 @@ def outline(document: dict[str, object], indent: str = "") -> Iterator[str]:
             yield from outline(value, indent + "  ")
         elif isinstance(value, list) and len(line) > _LINE_WIDTH:
             yield f"{indent}{key}:"
-            yield from (f"{indent}  - {_inline(item).removeprefix('{').removesuffix('}')}" for item in value)
+            for item in value:
+                yield from _list_item(item, indent + "  ")
         else:
             yield line
+
+
+def _list_item(item: object, indent: str) -> Iterator[str]:
+    if isinstance(item, dict) and "runs" in item:
+        yield from _list_item({key: value for key, value in item.items() if key != "runs"}, indent)
+        yield from outline({"runs": item["runs"]}, indent + "  ")
+    else:
+        yield f"{indent}- {_inline(item).removeprefix('{').removesuffix('}')}"
 
 
 def _inline(value: object) -> str:

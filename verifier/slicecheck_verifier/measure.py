@@ -66,6 +66,7 @@ def policy_for_build(
     min_cores: int = 0,
     min_memory: int = 0,
     min_security_version: int | None = None,
+    address_bits: int = model.DEFAULT_ADDRESS_BITS,
 ) -> Policy:
     """A whole policy that accepts this guest on this firmware, on any cores and anywhere in the pool.
 
@@ -94,7 +95,8 @@ def policy_for_build(
         min_memory=min_memory,
     )
     release = measure_firmware("firmware", firmware)
-    return whole_policy(read_key(device_key), release, workload, pool, devices, min_security_version)
+    key = read_key(device_key)
+    return whole_policy(key, release, workload, pool, devices, min_security_version, address_bits)
 
 
 def whole_policy(
@@ -104,13 +106,15 @@ def whole_policy(
     pool: Sequence[Range],
     devices: Sequence[DeviceWindow],
     min_security_version: int | None = None,
+    address_bits: int = model.DEFAULT_ADDRESS_BITS,
 ) -> Policy:
-    platform = model.PlatformRules(
-        min_security_version=min_security_version,
-        memory=tuple(model.Region(span.base, span.size) for span in pool),
-        devices=tuple(dict.fromkeys(devices)),
-    )
     try:
+        platform = model.PlatformRules(
+            min_security_version=min_security_version,
+            memory=tuple(model.Region(span.base, span.size) for span in pool),
+            devices=tuple(dict.fromkeys(devices)),
+            address_bits=address_bits,
+        )
         return Policy(
             version=1,
             trust_anchors=(model.TrustAnchor("machine", device_key),),

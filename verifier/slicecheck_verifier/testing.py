@@ -5,6 +5,7 @@ Each lists the firmware component `software-attester`, which fails every policy 
 """
 
 import hashlib
+from collections.abc import Callable
 from typing import Any
 
 import cbor2
@@ -13,10 +14,10 @@ from awscrt.crypto import EC, ECExportFormat, ECType
 
 from slicecheck_sdk.layout import Device, Range, Resources
 from slicecheck_verifier.appraise import challenge_for
-from slicecheck_verifier.claims import REGISTER_COUNT, SOFTWARE_ATTESTER, PmpFilter
+from slicecheck_verifier.claims import REGISTER_COUNT, SOFTWARE_ATTESTER, GptFilter, PmpFilter
 from slicecheck_verifier.formats import cbor, cca, cose, prototype
 from slicecheck_verifier.formats import slice_token as st
-from slicecheck_verifier.isolation import pmp
+from slicecheck_verifier.isolation import gpt, pmp
 from slicecheck_verifier.keys import P256, P384, Curve, read_key
 from slicecheck_verifier.policy.draft import draft_policy
 from slicecheck_verifier.policy.model import Policy
@@ -27,6 +28,7 @@ IMAGE = b"a guest image"
 MANAGEMENT = Resources((0,), (Range(0x8000_0000, 0x20_0000),))
 POOL = Range(0x8040_0000, 0xFC0_0000)
 PMP_ENTRIES = 16
+GPCCR, PROTECTED_SIZE = 0x1_3502, 1 << 40
 
 
 def _digest(data: bytes) -> bytes:
@@ -71,7 +73,28 @@ def confining_filter(core: int, resources: Resources) -> PmpFilter:
     return PmpFilter(core, bytes(pmp.LOCKED | bits for bits, _ in entries), tuple(at for _, at in entries), 0)
 
 
-def encode_filter(state: PmpFilter) -> dict[int, Any]:
+def arm_resources(cores: tuple[int, ...] = (1, 2), base: int = 0x8100_0000, size: int = 1 << 24) -> Resources:
+    """A slice whose only device is its bus, all in whole granules."""
+    bus = Device(gpt.BUS, Range(0x8020_0000 + 0x4000 * cores[0], 0x4000), core=cores[0])
+    return Resources(cores, (Range(base, size),), (bus,))
+
+
+def confining_gpt(core: int, resources: Resources) -> GptFilter:
+    """Realm for what the slice may write, and Root for the rest of 40 bits."""
+    runs, end = [], 0
+    for span in sorted([*resources.memory, *(d.window for d in resources.devices if not d.read_only)]):
+        if end < span.base:
+            runs.append((Range(end, span.base - end), gpt.ROOT))
+        runs.append((span, gpt.REALM))
+        end = span.end
+    runs.append((Range(end, PROTECTED_SIZE - end), gpt.ROOT))
+    return GptFilter(core, GPCCR, tuple(runs), gpt.SCR_REALM | gpt.SCR_IRQ_AND_FIQ)
+
+
+def encode_filter(state: PmpFilter | GptFilter) -> dict[int, Any]:
+    if isinstance(state, GptFilter):
+        registers = {st.KIND: "gpt", st.CORE: state.core, st.GPT_GPCCR: state.gpccr, st.GPT_SCR: state.scr}
+        return registers | {st.GPT_RUNS: [[*_pair(span), gpi] for span, gpi in state.runs]}
     fields = {st.KIND: "pmp", st.CORE: state.core, st.PMP_CONFIG: state.config}
     fields[st.PMP_ADDRESSES] = list(state.addresses)
     return fields if state.mseccfg is None else fields | {st.PMP_MSECCFG: state.mseccfg}
@@ -121,7 +144,9 @@ class SliceAttester(Attester):
         command_line: str = "quiet",
         nonce: bytes = NONCE,
         device: Signer | None = None,
+        confine: Callable[[int, Resources], PmpFilter | GptFilter] = confining_filter,
     ) -> None:
+        """For an Arm slice, give `arm_resources()` and `confine=confining_gpt`."""
         resources = resources or slice_resources()
         self.device, self.attestation = device or Signer(), Signer()
         self.tree: bytes | None = describe(resources, command_line)
@@ -148,7 +173,7 @@ class SliceAttester(Attester):
             st.ENTRY: base,
             st.RESOURCES: encode_resources(resources),
             st.REGISTERS: [bytes(st.DIGEST_SIZE)] * REGISTER_COUNT,
-            st.FILTERS: [encode_filter(confining_filter(core, resources)) for core in resources.cores],
+            st.FILTERS: [encode_filter(confine(core, resources)) for core in resources.cores],
         }
 
     def token(self) -> bytes:

@@ -8,7 +8,7 @@ from slicecheck.exits import UsageError
 from slicecheck_sdk.layout import Range
 from slicecheck_verifier.measure import GuestImage, measure_firmware, measure_workload, whole_policy
 from slicecheck_verifier.policy.files import load_key, load_tables, policy_text, tables_text
-from slicecheck_verifier.policy.model import DeviceWindow
+from slicecheck_verifier.policy.model import DEFAULT_ADDRESS_BITS, DeviceWindow
 from slicecheck_verifier.rim import RealmLayout, measure_realm
 
 WINDOW_FLAGS = ("per-core", "read-only", "shared")
@@ -89,6 +89,7 @@ def _window(text: str) -> DeviceWindow:
     metavar="NAME=BASE:SIZE[,FLAG...]",
     help=f"A device that the guest holds, and its registers. Flags: {', '.join(WINDOW_FLAGS)}.",
 )
+@click.option("--address-bits", type=int, metavar="N", help="An Arm machine has nothing at or above 2^N.")
 @click.option("--realm", type=click.Path(path_type=Path), metavar="LAYOUT", help="A CCA realm, in TOML.")
 def command(
     image: tuple[GuestImage, ...],
@@ -103,6 +104,7 @@ def command(
     key: Path | None,
     memory: tuple[Range, ...],
     window: tuple[DeviceWindow, ...],
+    address_bits: int | None,
     realm: Path | None,
 ) -> None:
     """Compute a slice's or a CCA realm's reference values from a build's files.
@@ -114,8 +116,8 @@ def command(
         raise UsageError("--realm prints a table to append to a policy, and takes neither --image nor --key")
     if key and not (image and firmware and memory):
         raise UsageError("a whole policy needs --image, --firmware and --memory as well as --key")
-    if not key and (memory or window):
-        raise UsageError("--memory and --window describe a whole policy, which needs --key")
+    if not key and (memory or window or address_bits is not None):
+        raise UsageError("--memory, --window and --address-bits describe a whole policy, which needs --key")
     if not (image or firmware or realm):
         raise UsageError("nothing to measure: give --image NAME=FILE, --firmware NAME=FILE or --realm LAYOUT")
     if not image and (entry_offset or command_line or device or min_cores or min_memory):
@@ -136,7 +138,9 @@ def command(
         )
         workloads.append(workload)
     if key:
-        text = policy_text(whole_policy(load_key(key), releases[0], workloads[0], memory, window))
+        bits = DEFAULT_ADDRESS_BITS if address_bits is None else address_bits
+        policy = whole_policy(load_key(key), releases[0], workloads[0], memory, window, address_bits=bits)
+        text = policy_text(policy)
     else:
         text = "\n" + tables_text({"firmware": releases, "workloads": workloads})
     click.echo(text.encode(), nl=False)

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from slicecheck_verifier.claims import Claims, GptFilter, PmpFilter, Slice
-from slicecheck_verifier.isolation import pmp, resources
+from slicecheck_verifier.isolation import gpt, pmp, resources
 from slicecheck_verifier.isolation.spans import Spans
 from slicecheck_verifier.isolation.tree import check_tree
 from slicecheck_verifier.policy.model import PlatformRules
@@ -25,11 +25,11 @@ def check_isolation(rules: PlatformRules, claims: Claims) -> Iterator[Reason]:
     yield from resources.check_memory(rules, host, owned.resources)
     yield from resources.check_management(rules, host.management, owned.resources)
     yield from resources.check_devices(rules, host, owned.resources, writable)
-    yield from _check_filters(owned, readable, writable)
+    yield from _check_filters(rules, owned, readable, writable)
     yield from check_tree(owned)
 
 
-def _check_filters(owned: Slice, readable: Spans, writable: Spans) -> Iterator[Reason]:
+def _check_filters(rules: PlatformRules, owned: Slice, readable: Spans, writable: Spans) -> Iterator[Reason]:
     cores = set(owned.resources.cores)
     counts = Counter(state.core for state in owned.filters)
     for core in sorted(cores | counts.keys()):
@@ -38,11 +38,13 @@ def _check_filters(owned: Slice, readable: Spans, writable: Spans) -> Iterator[R
             yield mismatch(RULE, expected, counts[core], f"core {core}")
     escapes: dict[object, pmp.Escape | None] = {}
     for state in owned.filters:
+        if isinstance(state, GptFilter):
+            for flaw in gpt.find_flaws(state, owned.resources, writable, rules.address_bits):
+                yield mismatch(RULE, flaw.expected, flaw.found, f"core {state.core}")
+            continue
         if not isinstance(state, PmpFilter):
-            kind = "gpt" if isinstance(state, GptFilter) else "binding"
-            yield mismatch(
-                RULE, "a pmp filter", f"a {kind} filter, which is not evaluable", f"core {state.core}"
-            )
+            found = "a binding filter, which is not evaluable"
+            yield mismatch(RULE, "a pmp or gpt filter", found, f"core {state.core}")
             continue
         # A slice's cores usually hold the same registers.
         registers = state.config, state.addresses, state.mseccfg

@@ -4,10 +4,11 @@ import msgspec
 
 from slicecheck_sdk.layout import Device
 from slicecheck_verifier.chain import authenticate
-from slicecheck_verifier.claims import Claims, Guest, PrototypeReport
+from slicecheck_verifier.claims import Claims, GptFilter, Guest, PrototypeReport
 from slicecheck_verifier.errors import MalformedError
 from slicecheck_verifier.formats import read_evidence
 from slicecheck_verifier.formats.evidence import Evidence
+from slicecheck_verifier.isolation.gpt import protected_bits
 from slicecheck_verifier.isolation.tree import command_line
 from slicecheck_verifier.keys import PublicKey
 from slicecheck_verifier.policy import model
@@ -18,7 +19,8 @@ from slicecheck_verifier.reason import Reason
 def draft_policy(token: bytes, key: PublicKey) -> Policy | list[Reason]:
     """A policy that pins what this token shows to be running, or why its signatures do not hold.
 
-    The draft relaxes no default: a debug or unconfined machine still fails under it.
+    A debug or unconfined machine still fails under the draft. It takes the token's word for what the
+    machine has: its RAM, its devices and the width of its addresses.
     """
     try:
         evidence = read_evidence(token)
@@ -63,7 +65,9 @@ def window_of(device: Device) -> model.DeviceWindow:
 
 def _platform(claims: Claims) -> model.PlatformRules:
     host, owned = claims.platform.host, claims.guest.slice
+    widths = [protected_bits(f) for f in owned.filters if isinstance(f, GptFilter)] if owned else []
     return model.PlatformRules(
+        address_bits=max(filter(None, widths), default=model.DEFAULT_ADDRESS_BITS),
         min_security_version=claims.platform.security_version,
         memory=tuple(model.Region(span.base, span.size) for span in host.pool) if host else (),
         devices=tuple(dict.fromkeys(map(window_of, owned.resources.devices))) if owned else (),

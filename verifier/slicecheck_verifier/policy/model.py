@@ -19,6 +19,8 @@ Count = Annotated[int, Meta(ge=0)]
 Moment = Annotated[datetime, Meta(tz=True)]
 Section = Literal["trust_anchors", "firmware", "workloads"]
 SECTIONS: tuple[Section, ...] = ("trust_anchors", "firmware", "workloads")
+DEFAULT_ADDRESS_BITS = 52
+ADDRESS_BITS = range(32, 57)
 
 
 class Hex(bytes):
@@ -121,6 +123,13 @@ class PlatformRules(Table, frozen=True):
     memory: tuple[Region, ...] = ()
     devices: tuple[DeviceWindow, ...] = ()
     core_gapping: Annotated[tuple[Monitor, ...], Meta(min_length=1)] | None = None
+    address_bits: int = DEFAULT_ADDRESS_BITS
+    """The machine has nothing at or above two to this power."""
+
+    def __post_init__(self) -> None:
+        if self.address_bits not in ADDRESS_BITS:
+            bounds = f"from {ADDRESS_BITS[0]} to {ADDRESS_BITS[-1]}"
+            raise ValueError(f"expected `address_bits` {bounds}, found {self.address_bits}")
 
     def ram(self) -> tuple[Range, ...]:
         return tuple(Range(region.base, region.size) for region in self.memory)
