@@ -44,15 +44,25 @@ def slicecheck(tmp_path_factory):
     return run
 
 
-@pytest.fixture(scope="session")
-def qemu():
-    """The RISC-V emulator, with its `path` and `version`."""
+def _emulator(program):
     from slicecheck_attacks.machines import emulator
 
     try:
-        return emulator.find("qemu-system-riscv64")
+        return emulator.find(program)
     except MachineError as error:
         required.missing(str(error))
+
+
+@pytest.fixture(scope="session")
+def qemu():
+    """The RISC-V emulator, with its `path` and `version`."""
+    return _emulator("qemu-system-riscv64")
+
+
+@pytest.fixture(scope="session")
+def qemu_arm():
+    """The Arm emulator, likewise."""
+    return _emulator("qemu-system-aarch64")
 
 
 @pytest.fixture(scope="session")

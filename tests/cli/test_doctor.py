@@ -15,11 +15,12 @@ def base_install(tmp_path):
     return {"PYTHONPATH": tmp_path, "PATH": tmp_path}
 
 
-def test_a_complete_machine(slicecheck, qemu, opensbi):
+def test_a_complete_machine(slicecheck, qemu, qemu_arm, opensbi):
     code, results = doctor(slicecheck)
     assert code == 0
     assert {result["status"] for result in results.values()} == {"pass"}
     assert results["qemu"]["details"] == {"path": str(qemu.path), "version": qemu.version}
+    assert results["qemu-arm"]["details"] == {"path": str(qemu_arm.path), "version": qemu_arm.version}
 
 
 @pytest.mark.parametrize("script", [None, "echo QEMU emulator version 7.2.15", "exit 1"])
@@ -31,6 +32,7 @@ def test_a_missing_old_or_broken_qemu_is_not_a_pass(slicecheck, tmp_path, script
     code, results = doctor(slicecheck, PATH=tmp_path)
     assert (code, results["qemu"]["status"]) == (3, "inconclusive")
     assert "qemu-system-riscv64" in results["qemu"]["message"]
+    assert results["qemu-arm"]["status"] == "inconclusive"
 
 
 def test_a_base_install_is_healthy_and_learns_how_to_get_the_rest(slicecheck, base_install):

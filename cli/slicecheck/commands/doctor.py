@@ -12,7 +12,7 @@ from slicecheck.report.output import finish, report_options
 from slicecheck_attacks.errors import MachineError
 from slicecheck_attacks.machines import emulator
 
-QEMU = "qemu-system-riscv64"
+QEMUS = {"qemu": "qemu-system-riscv64", "qemu-arm": "qemu-system-aarch64"}
 OPENSBI = Path("/usr/lib/riscv64-linux-gnu/opensbi/generic/fw_dynamic.bin")
 
 
@@ -28,13 +28,14 @@ def _extra(name: str) -> Result:
     return Result(name, "extra", "pass", f"this extra is installed ({', '.join(EXTRA_MODULES[name])})")
 
 
-def _qemu(when_absent: Status) -> Result:
+def _qemu(name: str, when_absent: Status) -> Result:
+    program = QEMUS[name]
     try:
-        found = emulator.find(QEMU)
+        found = emulator.find(program)
     except MachineError as error:
-        return Result("qemu", QEMU, when_absent, str(error))
+        return Result(name, program, when_absent, str(error))
     details: dict[str, object] = {"path": str(found.path), "version": found.version}
-    return Result("qemu", QEMU, "pass", f"QEMU {found.version} at {found.path}", details)
+    return Result(name, program, "pass", f"QEMU {found.version} at {found.path}", details)
 
 
 def _opensbi(when_absent: Status) -> Result:
@@ -53,5 +54,6 @@ def command(output_format: str, output: Path | None) -> None:
     """
     # Someone who only verifies evidence has no use for an emulator.
     when_absent: Status = "skip" if missing_modules("attacks") else "inconclusive"
-    results = [_base(), *map(_extra, EXTRA_MODULES), _qemu(when_absent), _opensbi(when_absent)]
+    emulators = [_qemu(name, when_absent) for name in QEMUS]
+    results = [_base(), *map(_extra, EXTRA_MODULES), *emulators, _opensbi(when_absent)]
     finish(report("doctor", results), output_format, output)
