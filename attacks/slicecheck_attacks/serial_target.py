@@ -7,13 +7,16 @@ from slicecheck_attacks.errors import TargetError
 from slicecheck_attacks.layout import Hardware
 from slicecheck_attacks.target import Target
 
-QEMU_VIRT_UART = Hardware("uart", "uart", 0x1000_0000, 0x100)
+QEMU_VIRT_UARTS = {
+    "riscv": Hardware("uart", "uart", 0x1000_0000, 0x100),
+    "arm": Hardware("uart", "uart", 0x900_0000, 0x1000),
+}
 
 
 def over_serial(target: Target) -> Target:
     """Every domain with an agent gets the layout's UART, or else QEMU's, and the driver asks for it."""
     file, layout = target.file, target.layout
-    uart = replace(next(iter(layout.of_kind("uart")), QEMU_VIRT_UART), shared=True)
+    uart = replace(next(iter(layout.of_kind("uart")), QEMU_VIRT_UARTS[target.isa.folder]), shared=True)
     domains = tuple(
         replace(domain, devices=(*domain.devices, uart.name))
         if domain.cores and uart.name not in domain.devices

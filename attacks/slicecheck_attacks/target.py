@@ -22,6 +22,7 @@ BUILT_IN = Path(slicecheck_fixtures.__file__).parent / "targets"
 FORBIDDEN_ARGUMENT = re.compile(
     r"--?(accel|enable-kvm|semihosting.*|net|netdev|nic|daemonize|readconfig)\Z|(.*,)?accel="
 )
+FVP_ARGUMENT = re.compile(r"-C\Z|(?![^=]*(net|hostbridge|smsc|semihosting|p9))\w[\w.-]*=")
 IN_CACHE = "{cache}/"
 SERIAL_CORES = 127  # seven bits of a UART register name one of them, or none
 
@@ -38,6 +39,7 @@ class BoardSpec(Table, frozen=True):
 
 
 class MachineSpec(Table, frozen=True):
+    model: Literal["qemu", "fvp"] = "qemu"
     program: str | None = None
     """The emulator, if it is not the usual one for the ISA."""
     arguments: tuple[str, ...] = ()
@@ -53,9 +55,17 @@ class MachineSpec(Table, frozen=True):
     def __post_init__(self) -> None:
         if self.board and self.transport != "serial":
             raise ValueError('a board shares no RAM with the host, so it needs transport = "serial"')
+        if self.model == "fvp" and (self.board or self.transport != "serial"):
+            raise ValueError('the FVP needs transport = "serial", and no board')
         for argument in itertools.chain(self.arguments, *self.variants.values()):
+            if self.model == "fvp" and not FVP_ARGUMENT.match(argument):
+                raise ValueError(f"{argument} is not allowed: the FVP takes -C settings that keep it cut off")
             if FORBIDDEN_ARGUMENT.match(argument):
                 raise ValueError(f"{argument} is not allowed: attacks run under TCG, cut off from the host")
+
+    @property
+    def is_qemu(self) -> bool:
+        return self.model == "qemu" and not self.board
 
 
 class PlatformSpec(Table, frozen=True):
@@ -70,6 +80,7 @@ class Program(Table, frozen=True):
     base: Address
     room: Address
     sources: tuple[str, ...]
+    defines: tuple[Annotated[str, msgspec.Meta(pattern=r"^\w+\Z")], ...] = ()
 
 
 class FirmwareSpec(Table, frozen=True):

@@ -18,7 +18,7 @@ def base_install(tmp_path):
 def test_a_complete_machine(slicecheck, qemu, qemu_arm, opensbi):
     code, results = doctor(slicecheck)
     assert code == 0
-    assert {result["status"] for result in results.values()} == {"pass"}
+    assert {result["status"] for name, result in results.items() if name != "fvp"} == {"pass"}
     assert results["qemu"]["details"] == {"path": str(qemu.path), "version": qemu.version}
     assert results["qemu-arm"]["details"] == {"path": str(qemu_arm.path), "version": qemu_arm.version}
 

@@ -12,6 +12,7 @@ from slicecheck_attacks.errors import MachineError, PoweredOff
 
 # The kernel ends the emulator even if the harness is killed outright.
 DIE_WITH_PARENT = ("setpriv", "--pdeathsig", "KILL")
+OUTPUT_BYTES = 1 << 16
 POLL_SECONDS = 0.00005
 LONGEST_POLL_SECONDS = 0.01
 
@@ -51,9 +52,13 @@ class Process:
     def succeeded(self) -> bool:
         return self._child.poll() == 0
 
+    def output(self) -> str:
+        """The start of what it has printed."""
+        return os.pread(self._log.fileno(), OUTPUT_BYTES, 0).decode(errors="replace")
+
     def check_alive(self) -> None:
         if (status := self._child.poll()) is not None:
-            said = os.pread(self._log.fileno(), 2000, 0).decode(errors="replace").strip()
+            said = self.output().strip()[:2000]
             how = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
             raise (MachineError if status else PoweredOff)(
                 f"{self._name} {how}" + (said and f": {said.splitlines()[0]}")

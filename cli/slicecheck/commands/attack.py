@@ -15,7 +15,7 @@ from slicecheck_attacks import catalogue, mutation, replay, runner, user_attacks
 from slicecheck_attacks import target as targets
 from slicecheck_attacks.attack import Attack
 from slicecheck_attacks.build import mutants
-from slicecheck_attacks.machines import qemu
+from slicecheck_attacks.machines import fvp, qemu
 from slicecheck_attacks.rig import Rig, Settings
 from slicecheck_attacks.runner import AttackResult
 from slicecheck_attacks.serial_target import over_serial
@@ -117,8 +117,10 @@ def command(
     )
     if transport:
         target = over_serial(target)
-    if not target.file.machine.board:
+    if target.file.machine.is_qemu:
         qemu.program_of(target)
+    elif target.file.machine.model == "fvp":
+        fvp.program_of(target)
     settings = Settings(seed, probes or Settings.random_probes)
     if all_mutants:
         finish(_try_mutants(target, attacks, mutant, settings), output_format, output)

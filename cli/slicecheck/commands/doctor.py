@@ -10,7 +10,7 @@ from slicecheck.main import EXTRA_MODULES, install_advice, missing_modules
 from slicecheck.report.model import Result, Status, report
 from slicecheck.report.output import finish, report_options
 from slicecheck_attacks.errors import MachineError
-from slicecheck_attacks.machines import emulator
+from slicecheck_attacks.machines import emulator, fvp
 
 QEMUS = {"qemu": "qemu-system-riscv64", "qemu-arm": "qemu-system-aarch64"}
 OPENSBI = Path("/usr/lib/riscv64-linux-gnu/opensbi/generic/fw_dynamic.bin")
@@ -38,6 +38,15 @@ def _qemu(name: str, when_absent: Status) -> Result:
     return Result(name, program, "pass", f"QEMU {found.version} at {found.path}", details)
 
 
+def _fvp() -> Result:
+    """Only one target needs it, and nothing can install it."""
+    try:
+        path = fvp.find()
+    except MachineError as error:
+        return Result("fvp", fvp.PROGRAM, "skip", f"only bareslice-fvp needs it. {error}")
+    return Result("fvp", fvp.PROGRAM, "pass", f"found at {path}; {fvp.UNTRIED}", {"path": str(path)})
+
+
 def _opensbi(when_absent: Status) -> Result:
     if OPENSBI.is_file():
         return Result("opensbi", OPENSBI.name, "pass", str(OPENSBI), {"path": str(OPENSBI)})
@@ -55,5 +64,5 @@ def command(output_format: str, output: Path | None) -> None:
     # Someone who only verifies evidence has no use for an emulator.
     when_absent: Status = "skip" if missing_modules("attacks") else "inconclusive"
     emulators = [_qemu(name, when_absent) for name in QEMUS]
-    results = [_base(), *map(_extra, EXTRA_MODULES), *emulators, _opensbi(when_absent)]
+    results = [_base(), *map(_extra, EXTRA_MODULES), *emulators, _fvp(), _opensbi(when_absent)]
     finish(report("doctor", results), output_format, output)
