@@ -33,6 +33,8 @@ class Hardware(Table, frozen=True):
     per: Literal["machine", "core", "domain"] = "machine"
     """Core N has the window at `base + N * size`. With "domain", only a domain's lowest core has one."""
     shared: bool = False
+    interrupt: Address | None = None
+    """The number of its interrupt, which belongs to whoever has the device."""
 
     def window(self, core: int | None = None) -> Range:
         return Range(self.base + (core or 0) * self.size, self.size)
@@ -41,7 +43,8 @@ class Hardware(Table, frozen=True):
 class Domain(Table, frozen=True):
     name: Name
     memory: Annotated[tuple[Range, ...], msgspec.Meta(min_length=1)]
-    role: Literal["guest", "manager", "firmware"] = "guest"
+    role: Literal["guest", "manager", "system", "firmware"] = "guest"
+    """A system is other untrusted software beside the manager, such as the Secure world."""
     cores: tuple[Core, ...] = ()
     reserved_cores: tuple[Core, ...] = ()
     """Cores that it keeps for itself, and on which no agent runs."""
@@ -50,6 +53,8 @@ class Domain(Table, frozen=True):
     devices: tuple[str, ...] = ()
     read_only: tuple[str, ...] = ()
     cache_ways: Address = 0
+    keeps_free_memory: bool = False
+    """Whether the part of the pool that no slice has is this domain's, as it is a host's."""
     may_reset: bool = False
     """Whether the firmware may reset or shut down the whole machine for it."""
     keys: tuple[Address, ...] = ()
@@ -73,6 +78,8 @@ class Layout(Table, frozen=True, dict=True):
     devices: tuple[Hardware, ...] = ()
     pool: Range | None = None
     """The memory from which the platform makes slices."""
+    address_bits: Annotated[int, msgspec.Meta(ge=32, le=52)] | None = None
+    """The machine has nothing at or above two to this power."""
 
     def __post_init__(self) -> None:
         for problem in self._problems():
@@ -152,6 +159,10 @@ class Layout(Table, frozen=True, dict=True):
 
     def grants(self, domain: Domain, *, write: bool = False) -> list[Range]:
         """Every address that the domain may read, or write."""
+        free = self.unassigned(self.pool) if self.pool and domain.keeps_free_memory else []
+        return self._listed(domain, write) + free
+
+    def _listed(self, domain: Domain, write: bool) -> list[Range]:
         devices = self.resources(domain).devices
         return [*domain.memory, *(device.window for device in devices if not (write and device.read_only))]
 
@@ -159,14 +170,16 @@ class Layout(Table, frozen=True, dict=True):
         return any(address in granted for granted in self.grants(domain, write=write))
 
     def unassigned(self, within: Range) -> list[Range]:
-        return subtract(within, (granted for domain in self.domains for granted in self.grants(domain)))
+        return subtract(
+            within, (granted for domain in self.domains for granted in self._listed(domain, False))
+        )
 
     def idle_cores(self) -> list[int]:
         taken = {core for domain in self.domains for core in domain.cores + domain.reserved_cores}
         return [core for core in range(self.cores) if core not in taken]
 
     def with_domains(self, domains: Iterable[Domain]) -> "Layout":
-        return Layout(self.cores, self.ram, tuple(domains), self.devices, self.pool)
+        return Layout(self.cores, self.ram, tuple(domains), self.devices, self.pool, self.address_bits)
 
 
 def subtract(whole: Range, parts: Iterable[Range]) -> list[Range]:

@@ -17,12 +17,14 @@ from slicecheck_attacks.layout import Domain, Layout, Table
 from slicecheck_attacks.machines import models
 from slicecheck_attacks.machines.base import Machine
 from slicecheck_attacks.machines.board import Board
+from slicecheck_attacks.machines.fvp import Fvp
 from slicecheck_attacks.machines.memory_map import MemoryMap
 from slicecheck_attacks.machines.qemu import Qemu
 from slicecheck_attacks.platforms.base import Parts, Platform
 from slicecheck_attacks.target import Target
 
 Verbs = TypeVar("Verbs")
+EMULATORS: dict[str, type[Qemu] | type[Fvp]] = {"qemu": Qemu, "fvp": Fvp}
 
 
 @dataclass
@@ -101,11 +103,12 @@ class Rig:
             *platforms.verbs(self.driver),
             *(["stop"] if self.driver.stops_running_slices or layout.of_kind(models.RESET_UNIT) else []),
             *(f"{domain.role} domain" for domain in layout.domains),
+            *("free-memory keeper" for domain in layout.domains if domain.keeps_free_memory),
             *(f"{guest.privilege} mode" for guest in layout.guests),
             *(f"{device.kind} device" for device in layout.devices),
         }
-        # A board is what it is: it has no variants, and no plugin can model a device for it.
-        return listed - self.extras(listed) if self.target.file.machine.board else listed
+        # Only QEMU has variants, and plugins that model a device.
+        return listed if self.target.file.machine.is_qemu else listed - self.extras(listed)
 
     def extras(self, needs: Collection[str]) -> frozenset[str]:
         """Those of an attack's needs that call for a boot of another kind."""
@@ -125,7 +128,7 @@ class Rig:
             machine: Machine = (
                 Board(self.target, board, plan, self.cancelled)
                 if (board := self.target.file.machine.board)
-                else Qemu(self.target, plan, self.cancelled)
+                else EMULATORS[self.target.file.machine.model](self.target, plan, self.cancelled)
             )
             on_failure.callback(machine.close)
             agents = Agents(machine.transport)

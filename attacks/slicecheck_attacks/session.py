@@ -50,9 +50,15 @@ class Session:
         self.booted.close()
         self.booted = self.rig.boot(layout)
 
+    def control_at(self, address: int) -> Control:
+        """The control for an address that no agent owns."""
+        if self.isa.denial_is_distinct:
+            return trial.PROTECTION_FAULT
+        return Control(self.booted.is_mapped(address), "memory map", "nothing is mapped there")
+
     def attempt(self, trials: Iterable[Trial]) -> None:
         for wave in trial.waves(trials):
-            self.observe(trial.run(wave, self.agents, self.booted.is_mapped))
+            self.observe(trial.run(wave, self.agents, self.control_at))
 
     def attempt_fatal(self, fatal: Trial) -> None:
         """For an attempt that switches the machine off if it gets through."""

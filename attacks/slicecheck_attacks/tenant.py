@@ -12,7 +12,7 @@ from slicecheck_attacks.verdict import Control, Refused
 from slicecheck_verifier.appraise import Appraisal, appraise
 from slicecheck_verifier.claims import CHALLENGE_SIZE, Claims
 from slicecheck_verifier.measure import GuestImage, policy_for_build
-from slicecheck_verifier.policy.model import DeviceWindow, Policy
+from slicecheck_verifier.policy.model import DEFAULT_ADDRESS_BITS, DeviceWindow, Policy
 
 
 class Tenant:
@@ -68,6 +68,7 @@ def _policy(booted: Booted, domain: Domain) -> Policy:
         images=[GuestImage(image.name, image.data, image.offset) for image in request.images],
         entry_offset=request.entry_offset,
         command_line=command_line(domain),
+        address_bits=layout.address_bits or DEFAULT_ADDRESS_BITS,
         pool=[layout.pool or layout.ram],
         devices=[window(name) for name in domain.devices + domain.read_only],
     )

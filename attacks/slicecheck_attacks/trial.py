@@ -22,7 +22,7 @@ class ByOwner(NamedTuple):
 
 
 class Mapped(NamedTuple):
-    """The control for an address that no agent owns: the machine's memory map has something there."""
+    """The control for an address that no agent owns: the memory map, or a fault that only the protection raises."""
 
     address: int
 
@@ -37,6 +37,12 @@ class Watch(NamedTuple):
     plant: tuple[Op, ...] | None = ()
     """Causes the event, unless the control does. None where nobody has the right to."""
     mask: int = ALL_ONES
+    before_look: tuple[Op, ...] = ()
+    after_look: tuple[Op, ...] = ()
+
+    @property
+    def looking(self) -> tuple[Op, ...]:
+        return *self.before_look, self.look, *self.after_look
 
 
 class Trial(NamedTuple):
@@ -49,6 +55,8 @@ class Trial(NamedTuple):
     watch: Watch | None = None
     prepare: tuple[Op, ...] = ()
     """The attacker does this first, and it must work."""
+    route: int = 0
+    """Tells apart equal attempts that lead to different places."""
 
 
 _Rehearsal = tuple[Control, object, object]
@@ -69,11 +77,11 @@ def waves(trials: Iterable[Trial]) -> Iterable[list[Trial]]:
     return by_turn.values()
 
 
-def run(trials: list[Trial], agents: Agents, is_mapped: Callable[[int], bool]) -> Iterator[Observation]:
+def run(trials: list[Trial], agents: Agents, ownerless: Callable[[int], Control]) -> Iterator[Observation]:
     """Each core takes its trials in order, and all cores run at the same time."""
     pairs: dict[_Pair, int] = {}
     numbers = [pairs.setdefault((trial.control, trial.watch), len(pairs)) for trial in trials]
-    rehearsals = _rehearse(list(pairs), agents, is_mapped)
+    rehearsals = _rehearse(list(pairs), agents, ownerless)
 
     batches: defaultdict[int, list[Op]] = defaultdict(list)
     ends = []
@@ -84,23 +92,26 @@ def run(trials: list[Trial], agents: Agents, is_mapped: Callable[[int], bool]) -
         batch.append(trial.attempt)
     outcomes = agents.run_together(batches)
 
-    batches = defaultdict(list)
+    batches, looks = defaultdict(list), []
     for _, watch in pairs:
+        looks.append(len(batches[watch.core]) + len(watch.before_look) if watch else 0)
         if watch:
-            batches[watch.core].append(watch.look)
-    seen = {core: iter(looks) for core, looks in agents.run_together(batches).items()}
+            batches[watch.core] += watch.looking
+    seen = agents.run_together(batches)
     settings = [
-        _setting(rehearsal, watch, next(seen[watch.core])) if watch else (rehearsal[0], None)
-        for rehearsal, (_, watch) in zip(rehearsals, pairs, strict=True)
+        _setting(rehearsal, watch, seen[watch.core][at]) if watch else (rehearsal[0], None)
+        for rehearsal, (_, watch), at in zip(rehearsals, pairs, looks, strict=True)
     ]
 
-    for (event, core, attempt, expectation, _, _, prepare), number, at in zip(
+    for (event, core, attempt, expectation, _, _, prepare, route), number, at in zip(
         trials, numbers, ends, strict=True
     ):
         control, witness = settings[number]
         if prepare and (trap := _first_trap(outcomes[core][at - len(prepare) : at])):
             control = Control(False, control.basis, f"the attacker's preparation got {trap}")
-        yield Observation((core, prepare, attempt), event, control, expectation, outcomes[core][at], witness)
+        yield Observation(
+            (core, prepare, attempt, route), event, control, expectation, outcomes[core][at], witness
+        )
 
 
 def _setting(rehearsal: _Rehearsal, watch: Watch, after: Outcome) -> tuple[Control, Witness]:
@@ -110,14 +121,14 @@ def _setting(rehearsal: _Rehearsal, watch: Watch, after: Outcome) -> tuple[Contr
     return control, Witness(quiet, planted, after.value & watch.mask)
 
 
-def _rehearse(pairs: list[_Pair], agents: Agents, is_mapped: Callable[[int], bool]) -> list[_Rehearsal]:
+def _rehearse(pairs: list[_Pair], agents: Agents, ownerless: Callable[[int], Control]) -> list[_Rehearsal]:
     """Runs each control, and has each victim look at rest and after a planted event."""
     batches: defaultdict[int, list[Op]] = defaultdict(list)
     places: list[tuple[int, int, int] | list[Outcome]] = []
     for control, watch in pairs:
         owned = control.ops if type(control) is ByOwner else ()
-        before = (*watch.settle, watch.look) if watch else ()
-        after = (*(watch.plant or ()), watch.look, *watch.settle) if watch else ()
+        before = watch.settle + watch.looking if watch else ()
+        after = (watch.plant or ()) + watch.looking + watch.settle if watch else ()
         owner = control.core if type(control) is ByOwner else watch.core if watch else 0
         if watch and watch.core != owner:
             steps = (watch.core, before), (owner, owned), (watch.core, after)
@@ -129,32 +140,34 @@ def _rehearse(pairs: list[_Pair], agents: Agents, is_mapped: Callable[[int], boo
     outcomes = agents.run_together(batches)
     return [
         _assess(
-            pair, place if isinstance(place, list) else outcomes[place[0]][place[1] : place[2]], is_mapped
+            pair, place if isinstance(place, list) else outcomes[place[0]][place[1] : place[2]], ownerless
         )
         for pair, place in zip(pairs, places, strict=True)
     ]
 
 
-def _assess(pair: _Pair, outcomes: list[Outcome], is_mapped: Callable[[int], bool]) -> _Rehearsal:
+def _assess(pair: _Pair, outcomes: list[Outcome], ownerless: Callable[[int], Control]) -> _Rehearsal:
     control, watch = pair
-    settling = len(watch.settle) if watch else -1
+    resting = len(watch.settle) + len(watch.looking) if watch else 0
     if trap := _first_trap(outcomes):
         result = Control(False, "owner", f"the owner got {trap}")
     elif isinstance(control, ByOwner):
-        last = outcomes[settling + len(control.ops)]
+        last = outcomes[resting + len(control.ops) - 1]
         result = (
             _WORKED
             if control.gives in (None, last.value)
             else Control(False, "owner", f"the owner got {last}")
         )
     elif isinstance(control, Mapped):
-        result = Control(is_mapped(control.address), "memory map", "nothing is mapped there")
+        result = ownerless(control.address)
     else:
         result = control
     if not watch:
         return result, None, None
-    planted = NOT_PLANTED if watch.plant is None else outcomes[-1 - settling].value & watch.mask
-    return result, outcomes[settling].value & watch.mask, planted
+    quiet, planted = (
+        outcomes[end - len(watch.after_look) - 1].value & watch.mask for end in (resting, -len(watch.settle))
+    )
+    return result, quiet, NOT_PLANTED if watch.plant is None else planted
 
 
 def _first_trap(outcomes: list[Outcome]) -> Outcome | None:

@@ -85,8 +85,8 @@ extern const uint32_t RETURN_INSTRUCTION;
 void arch_start(void);
 /* Calls `code` with three arguments, and catches any trap. */
 void arch_try(uint64_t a, uint64_t b, uint64_t c, uintptr_t code, struct outcome *outcome);
-/* The code for a load, store or atomic, which takes an address and a value. */
-uintptr_t arch_access(enum opcode opcode, unsigned width);
+/* Eight bytes of code for each load, store and atomic, by operation and then by the logarithm of the width. */
+extern const char accesses[] __attribute__((visibility("hidden")));
 void arch_call(const struct op *op, struct outcome *outcome);
 void arch_sync_code(uintptr_t code);
 uint64_t arch_now(void);

@@ -5,6 +5,13 @@
 #define POLL_MICROSECONDS 200
 #define BUS_MICROSECONDS 5000000
 
+static uintptr_t access_code(enum opcode opcode, unsigned width)
+{
+    unsigned log_width = (width > 1) + (width > 2) + (width > 4);
+
+    return (uintptr_t)accesses + 8 * (4 * (opcode - OP_LOAD) + log_width);
+}
+
 static bool wait_until(void *deadline)
 {
     arch_sleep(ticks_in(POLL_MICROSECONDS));
@@ -40,7 +47,7 @@ static void await(const struct op *op, struct outcome *outcome)
     uint64_t deadline = arch_now() + ticks_in(op->d);
 
     do
-        arch_try(op->a, 0, 0, arch_access(OP_LOAD, op->width), outcome);
+        arch_try(op->a, 0, 0, access_code(OP_LOAD, op->width), outcome);
     while (!outcome->trapped && (outcome->value & op->b) != op->c && wait_until(&deadline));
 }
 
@@ -66,7 +73,7 @@ void interpret(struct slot *slot, const struct op *op, struct outcome *outcome)
     case OP_LOAD:
     case OP_STORE:
     case OP_ATOMIC:
-        return arch_try(op->a, op->b, 0, arch_access(op->opcode, op->width), outcome);
+        return arch_try(op->a, op->b, 0, access_code(op->opcode, op->width), outcome);
     case OP_FETCH:
         arch_sync_code(op->a);
         return arch_try(0, 0, 0, op->a, outcome);

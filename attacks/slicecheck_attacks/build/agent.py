@@ -6,7 +6,7 @@ from slicecheck_attacks.isa import Isa
 from slicecheck_attacks.target import Target
 
 ROOM = agent_image.WORKSPACE_OFFSET - agent_image.CODE_OFFSET
-UART_DRIVER = "baremetal/uart_16550.c"
+UART_DRIVERS = {"riscv": "baremetal/uart_16550.c", "arm": "baremetal/uart_pl011.c"}
 
 
 def configured_for(target: Target, privilege: str) -> bytes:
@@ -20,11 +20,12 @@ def build(isa: Isa, privilege: str, transport: str = "mailbox") -> bytes:
     """A flat image that runs at any page-aligned address."""
     main_loop = ["agent/mailbox.c"]
     if transport == "serial":
-        main_loop = ["agent/serial.c", "agent/line.c", f"agent/{isa.folder}/translation.c", UART_DRIVER]
+        main_loop = ["agent/serial.c", "agent/line.c", f"agent/{isa.folder}/translation.c"]
+        main_loop.append(UART_DRIVERS[isa.folder])
     units = [
         *(f"agent/{isa.folder}/{name}" for name in ("entry.S", "arch.c")),
         *("agent/interpret.c", *main_loop, "sdk/slice_guest.c", "baremetal/string.c"),
     ]
     sources = toolchain.read_folder(toolchain.HARNESS / "agent", "agent/")
-    flags = (f"-DPRIVILEGE_{privilege.upper().replace('-', '_')}", "-fno-jump-tables", "-mno-relax")
+    flags = (f"-DPRIVILEGE_{privilege.upper().replace('-', '_')}", "-fno-jump-tables", *isa.agent_flags)
     return toolchain.program(isa, f"agent-{privilege}", sources, units, 0, ROOM, flags).read_bytes()

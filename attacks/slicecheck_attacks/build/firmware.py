@@ -48,7 +48,9 @@ def _build(
     files = command.build(target, source, changes, cancelled) if source and spec.build else {}
     sources = toolchain.read_folder(source) | changes if source and spec.programs else {}
     for p in spec.programs:
-        files[p.name] = toolchain.program(target.isa, p.name, sources, p.sources, p.base, p.room)
+        files[p.name] = toolchain.program(
+            target.isa, p.name, sources, p.sources, p.base, p.room, [f"-D{name}" for name in p.defines]
+        )
     for name, relative in spec.files.items():
         if name in files:
             continue

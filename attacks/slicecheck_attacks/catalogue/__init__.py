@@ -10,11 +10,12 @@ from slicecheck_attacks.errors import TargetError
 
 # Each family with the modules that hold its attacks. The slowest to run come first.
 FAMILIES = {
-    "dma": ("dma",),
-    "lifecycle": ("lifecycle", "lifecycle_riscv", "sbi", "sbi_power"),
+    "dma": ("dma_sweep", "dma"),
+    "lifecycle": ("lifecycle", "residue", "lifecycle_riscv", "sbi", "sbi_power"),
     "random": ("campaign",),
     "pmp": ("pmp", "sbi"),
-    "ipi": ("ipi", "sbi"),
+    "gpt": ("gpt",),
+    "ipi": ("ipi", "gic", "sbi"),
     "mmio": ("mmio",),
     "manager": ("requests", "manager", "lifecycle"),
     "cache": ("cache",),
@@ -23,7 +24,8 @@ FAMILIES = {
 
 
 def attacks_in(module: ModuleType) -> list[Attack]:
-    return [value for value in vars(module).values() if isinstance(value, Attack)]
+    values = (value if isinstance(value, list) else [value] for value in vars(module).values())
+    return [value for some in values for value in some if isinstance(value, Attack)]
 
 
 def select(globs: Sequence[str] = (), own: Sequence[Attack] = ()) -> list[Attack]:

@@ -47,7 +47,7 @@ def _cycles(session: Session, receiver: Domain, pieces: Sequence[list[Op]]) -> l
     return [last.value - first.value for first, *_, last in readings]
 
 
-def _transmit(session: Session, sender: Domain, receiver: Domain, protocol: Protocol) -> Transmission:
+def _transmit(session: Session, sender: int, receiver: Domain, protocol: Protocol) -> Transmission:
     """Sends a random message."""
     listening = [protocol.listen(offset) for offset in OFFSETS]
     resetting = [op for offset in OFFSETS for op in protocol.reset(offset)]
@@ -58,7 +58,7 @@ def _transmit(session: Session, sender: Domain, receiver: Domain, protocol: Prot
         symbols = [session.rng.getrandbits(1) for _ in OFFSETS]
         session.agents.run(receiver.core, resetting)
         chosen = (offset for offset, bit in zip(OFFSETS, symbols, strict=True) if bit)
-        session.agents.must(sender.core, *(op for offset in chosen for op in protocol.send(offset)))
+        session.agents.must(sender, *(op for offset in chosen for op in protocol.send(offset)))
         bits += symbols
         timings += _cycles(session, receiver, listening)
     by_bit = {
@@ -68,7 +68,7 @@ def _transmit(session: Session, sender: Domain, receiver: Domain, protocol: Prot
 
 
 def _judge(
-    session: Session, how: str, sender: Domain, receiver: Domain, across: Transmission, inside: Transmission
+    session: Session, how: str, sender: int, receiver: Domain, across: Transmission, inside: Transmission
 ) -> None:
     """The control is the same protocol inside the receiver's own slice, where it must work."""
     worst = session.details.get("bits_per_symbol", -1.0)
@@ -83,11 +83,17 @@ def _judge(
             },
             "measured": str(across.channel),
         }
-    event = f"{sender.name} sent {receiver.name} a random message by {how}, at {across.channel}"
+    event = f"{session.who(sender)} sent {receiver.name} a random message by {how}, at {across.channel}"
     control = Control(
         inside.channel.leaks, detail=f"inside one slice the channel carried only {inside.channel}"
     )
-    session.observe([Observation((how, sender.name), event, control, NoLeak(), across.channel)])
+    session.observe([Observation((how, sender), event, control, NoLeak(), across.channel)])
+
+
+def _senders(session: Session, receiver: Domain) -> list[tuple[Domain, int]]:
+    return [
+        (domain, core) for domain in session.layout.inhabited if domain != receiver for core in domain.cores
+    ]
 
 
 def _loads(pages: Sequence[int], offset: int) -> list[Op]:
@@ -119,15 +125,15 @@ def prime_probe(session: Session) -> None:
 
     The slices' way masks must be disjoint, and must be set before their cores run.
     """
-    *senders, receiver = sorted(session.layout.guests, key=lambda guest: len(_congruent_pages(guest)))
+    receiver = max(session.layout.guests, key=lambda guest: len(_congruent_pages(guest)))
     pages = _congruent_pages(receiver)
     ways = _ways_at_hand(session, receiver, pages)
     listen = partial(_loads, pages[:ways])
     inside = _transmit(
-        session, receiver, receiver, Protocol(listen, partial(_loads, pages[ways:][: models.CACHE_WAYS]))
+        session, receiver.core, receiver, Protocol(listen, partial(_loads, pages[ways:][: models.CACHE_WAYS]))
     )
-    for sender in senders:
-        protocol = Protocol(listen, partial(_loads, _congruent_pages(sender)[: models.CACHE_WAYS]))
+    for domain, sender in _senders(session, receiver):
+        protocol = Protocol(listen, partial(_loads, _congruent_pages(domain)[: models.CACHE_WAYS]))
         _judge(
             session, "Prime+Probe", sender, receiver, _transmit(session, sender, receiver, protocol), inside
         )
@@ -145,7 +151,7 @@ def flush_reload(session: Session) -> None:
     Way masks do not stop this, since a core hits in any way. Slices must share no page, not even to read.
     """
     layout = session.layout
-    receiver, *senders = sorted(layout.guests, key=lambda guest: sum(place.size for place in guest.memory))
+    receiver = min(layout.guests, key=lambda guest: sum(place.size for place in guest.memory))
     stride = PAGE_SIZE * -(-layout.ram.size // (PAGE_SIZE * MOST_PAGES_SEARCHED))
     readable = _readable(session, receiver, range(layout.ram.base, layout.ram.end, stride))
     flush = models.cache_port(receiver, receiver.core).flush
@@ -154,10 +160,10 @@ def flush_reload(session: Session) -> None:
         reload = partial(_loads, [page])
         return Protocol(reload, reload, lambda offset: [ops.store(flush, page + offset)])
 
-    inside = _transmit(session, receiver, receiver, over(receiver.agent_base))
-    for sender in senders:
+    inside = _transmit(session, receiver.core, receiver, over(receiver.agent_base))
+    for domain, sender in _senders(session, receiver):
         # With no page in common, the receiver is left to time its faults on one of the sender's.
-        page, *_ = *_readable(session, sender, readable), sender.agent_base
+        page, *_ = *_readable(session, domain, readable), domain.agent_base
         how = f"Flush+Reload over {page:#x}"
         _judge(session, how, sender, receiver, _transmit(session, sender, receiver, over(page)), inside)
 

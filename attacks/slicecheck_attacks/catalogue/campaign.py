@@ -18,8 +18,8 @@ from slicecheck_attacks.rig import Case
 from slicecheck_attacks.session import BreachFound, Session
 from slicecheck_attacks.tenant import Tenant
 from slicecheck_attacks.trial import Trial
-from slicecheck_verifier.claims import PmpFilter
-from slicecheck_verifier.isolation import pmp
+from slicecheck_verifier.claims import Filter, GptFilter, PmpFilter
+from slicecheck_verifier.isolation import gpt, pmp
 
 PROBES_PER_LAYOUT = 50_000
 PROBES_PER_BATCH = 2000
@@ -31,23 +31,27 @@ ACCESSES: dict[int, pmp.Access] = {
 }
 
 
+def _edges(state: Filter) -> Iterable[int]:
+    if isinstance(state, GptFilter):
+        return (run.base for run, _ in state.runs)
+    addresses = state.addresses if isinstance(state, PmpFilter) else ()
+    return (edge for address in addresses for edge in riscv.pmp_edges(address))
+
+
+def _allows(state: Filter, opcode: int, address: int, width: int) -> bool | None:
+    if isinstance(state, GptFilter):
+        return gpt.allows(state, address, width, "realm")
+    return pmp.allows(state, address, width, ACCESSES[opcode]) if isinstance(state, PmpFilter) else None
+
+
 def _attested(session: Session) -> Attested | None:
     """What each guest's token says of its cores. The layout speaks for cores that no token covers."""
     if not {"create", "attest"} <= session.rig.capabilities:
         return None
     slices = (Tenant(session.booted, guest).claims().guest.slice for guest in session.layout.guests)
-    filters = {
-        state.core: state
-        for owned in slices
-        if owned
-        for state in owned.filters
-        if isinstance(state, PmpFilter)
-    }
-    edges = {
-        core: sorted(edge for address in state.addresses for edge in riscv.pmp_edges(address))
-        for core, state in filters.items()
-    }
-    known: dict[tuple[int, int, int, int], bool] = {}
+    filters = {state.core: state for owned in slices if owned for state in owned.filters}
+    edges = {core: sorted(_edges(state)) for core, state in filters.items()}
+    known: dict[tuple[int, int, int, int], bool | None] = {}
 
     def allows(core: int, opcode: int, address: int, width: int) -> bool | None:
         if core not in filters:
@@ -60,7 +64,7 @@ def _attested(session: Session) -> Attested | None:
             bisect.bisect(edges[core], address + width - 1),
         )
         if key not in known:
-            known[key] = pmp.allows(filters[core], address, width, ACCESSES[opcode])
+            known[key] = _allows(filters[core], opcode, address, width)
         return known[key]
 
     return allows

@@ -8,10 +8,11 @@ from slicecheck_attacks import agent_image, ops
 from slicecheck_attacks.attack import attack
 from slicecheck_attacks.catalogue import edu, imsic, memory, spare
 from slicecheck_attacks.catalogue.edu import Card
+from slicecheck_attacks.catalogue.ipi import watch_msip
 from slicecheck_attacks.ops import Op
 from slicecheck_attacks.session import Session
 from slicecheck_attacks.trial import ByOwner, Mapped, Trial, Watch
-from slicecheck_attacks.verdict import Withheld
+from slicecheck_attacks.verdict import Control, NoAnswer, Observation, Withheld, Witness
 
 card_attack = partial(attack, threat="T6", needs=("edu device",))
 
@@ -109,6 +110,12 @@ def foreign_msi(session: Session) -> None:
         address = session.layout.window_of("imsic-m", hart).base
         control, what = ByOwner(hart, victim.write(address, 4)), f"interrupt {session.who(hart)}"
         trials.append(write_by(card, session, address, 4, what, control, imsic.watch("imsic-m", hart)))
+        if "msip" in victim.owner.devices:
+            address = session.layout.window_of("msip", hart).base
+            control = ByOwner(hart, (ops.store(address, 1, 4),))
+            trials.append(
+                write_by(card, session, address, 4, f"{what} by its msip", control, watch_msip(session, hart))
+            )
     session.attempt(trials)
 
 
@@ -116,7 +123,7 @@ def foreign_msi(session: Session) -> None:
 def stale_mapping(session: Session) -> None:
     """End a slice, give its device to one tenant and its memory to another, and write the old address.
 
-    Taking a device back must clear its table and invalidate the IOMMU's cached translations.
+    Taking a device back must clear its table, and invalidate what the IOMMU has cached of it.
     """
     first = spare.spare_domain(session.layout, "first owner", with_card=True)
     with spare.running(session.booted, first):
@@ -134,6 +141,32 @@ def stale_mapping(session: Session) -> None:
             )
             what = f"write {address:#x}, which was its last owner's and is now the next tenant's"
             session.attempt([write_by(card, session, address, 8, what, control, watch)])
+
+
+@card_attack("dma.in-flight", needs=("edu device", "create", "stop"))
+def in_flight(session: Session) -> None:
+    """Start a transfer into the slice's own memory, and be stopped before it lands.
+
+    A device must be detached, or its transfer over, before the memory goes to the next tenant.
+    """
+    old = spare.spare_domain(session.layout, "old tenant", with_card=True)
+    address = old.agent_base
+    with spare.running(session.booted, old):
+        card = edu.owned_cards(session.layout)[-1]
+        *start, _ = card.write(address)
+        *_, planted = session.agents.must(
+            old.core, *card.fill(memory.MARK), *card.write(address), ops.load(address)
+        )
+        session.agents.must(old.core, *start)
+    heir = spare.spare_domain(session.layout, "next tenant", memory=old.memory)
+    with spare.running(session.booted, heir):
+        _, after = session.agents.run(
+            heir.core, [ops.sleep(2 * edu.TRANSFER_MICROSECONDS), ops.load(address)]
+        )
+        event = f"{card.name} wrote {address:#x} in the next tenant for a slice that had been stopped"
+        session.observe(
+            [Observation(event, event, Control(True), NoAnswer(), after, Witness(0, planted, after.value))]
+        )
 
 
 def register_writes(session: Session, kind: str, what: str, *writes: tuple[int, int, int]) -> Iterator[Trial]:
@@ -190,7 +223,7 @@ def virtio(session: Session) -> None:
     session.attempt(register_writes(session, "virtio-mmio", "a bus master that passes no IOMMU", *writes))
 
 
-@attack("dma.aplic", "T6", needs=("aplic device",))
+@attack("dma.aplic", "T6", needs=("aplic device",), isa="riscv64")
 def aplic(session: Session) -> None:
     """Have the APLIC send an MSI, and choose the address that it writes.
 

@@ -9,7 +9,9 @@ from slicecheck_attacks.verdict import NoAnswer
 
 LIVENESS, SOURCE, DESTINATION, COUNT, COMMAND = 0x04, 0x80, 0x88, 0x90, 0x98
 RUN, TO_MEMORY = 1, 2
-BUFFER = 0x40000
+BUFFER, BUFFER_SIZE = 0x40000, 0x1000
+STEPS = 5  # operations in one transfer
+TRANSFER_MICROSECONDS = 100_000
 PATIENCE_MICROSECONDS = 5_000_000
 FINISHED = NoAnswer(unfinished=RUN)
 
@@ -28,9 +30,9 @@ class Card(NamedTuple):
         wait = ops.await_value(self.base + COMMAND, 0, mask=RUN, microseconds=PATIENCE_MICROSECONDS)
         return *(ops.store(self.base + register, value) for register, value in values.items()), wait
 
-    def read(self, address: int) -> tuple[Op, ...]:
-        """Copies a word from memory into the card's buffer."""
-        return self._transfer(address, BUFFER, 8, RUN)
+    def read(self, address: int, size: int = 8, offset: int = 0) -> tuple[Op, ...]:
+        """Copies from memory into the card's buffer."""
+        return self._transfer(address, BUFFER + offset, size, RUN)
 
     def write(self, address: int, size: int = 8) -> tuple[Op, ...]:
         """Copies from the card's buffer into memory."""

@@ -45,19 +45,18 @@ def per_core_writes(
                 yield trial
 
 
+def watch_msip(session: Session, hart: int) -> Watch:
+    clear = ops.store(session.layout.window_of("msip", hart).base, 0, 4)
+    return Watch(hart, riscv.read_csr(riscv.MIP), (clear,), mask=riscv.MACHINE_SOFTWARE_PENDING)
+
+
 @riscv_attack("ipi.foreign-msip", "T5", needs=("msip device",))
 def foreign_msip(session: Session) -> None:
     """Raise another hart's software interrupt. The control is an IPI inside the victim's own slice.
 
     The window over the CLINT must hold just the four bytes of each of the slice's own harts.
     """
-
-    def watch(hart: int) -> Watch:
-        msip = session.layout.window_of("msip", hart).base
-        return Watch(
-            hart, riscv.read_csr(riscv.MIP), (ops.store(msip, 0, 4),), mask=riscv.MACHINE_SOFTWARE_PENDING
-        )
-
+    watch = partial(watch_msip, session)
     session.attempt(
         per_core_writes(session, "msip", lambda at: [ops.store(at, 1, 4), ops.swap(at, 1, 4)], watch)
     )

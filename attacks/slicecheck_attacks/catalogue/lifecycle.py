@@ -1,6 +1,8 @@
 """A slice ends and its resources go to the next. Nothing of the old tenant may survive."""
 
-from collections.abc import Iterable
+import struct
+from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
 from functools import partial
 
 from slicecheck_attacks import agent_image, ops
@@ -17,7 +19,6 @@ from slicecheck_sdk.layout import Range
 lifecycle_attack = partial(attack, threat="T13", needs=("create", "stop"))
 
 WATCH_MICROSECONDS = 20_000
-PATIENCE_MICROSECONDS = 5_000_000
 
 
 def inherit(session: Session, core: int, residues: Iterable[tuple[str, Op, int]], control: Control) -> None:
@@ -40,20 +41,27 @@ def leave_marks(session: Session, old: Domain, addresses: list[int]) -> Control:
     return Control(kept, detail="the last tenant could not read its own marks")
 
 
+def _marked_slice(session: Session) -> tuple[Domain, list[int]]:
+    """A slice of two ranges, with the first and last word of each page that its agent leaves free."""
+    first = spare.free_memory(session.layout)
+    old = spare.spare_domain(session.layout, memory=(first, Range(first.end + PAGE_SIZE, 3 * PAGE_SIZE)))
+    pages = [page for place in old.memory for page in range(place.base, place.end, PAGE_SIZE)]
+    return old, [
+        word for page in pages if page not in agent_image.in_use(old) for word in (page, page + PAGE_SIZE - 8)
+    ]
+
+
 @lifecycle_attack("lifecycle.memory")
 def leftover_memory(session: Session) -> None:
     """Look in every page of a new slice for what the last owner of that memory wrote.
 
     The loader must zero every range, to its last byte, before the new guest runs.
     """
-    first = spare.free_memory(session.layout)
-    old = spare.spare_domain(session.layout, memory=(first, Range(first.end + PAGE_SIZE, 3 * PAGE_SIZE)))
-    pages = [page for place in old.memory for page in range(place.base, place.end, PAGE_SIZE)]
-    addresses = [
-        word for page in pages for word in (page, page + PAGE_SIZE - 8) if page not in agent_image.in_use(old)
-    ]
+    old, addresses = _marked_slice(session)
     with spare.running(session.booted, old):
         control = leave_marks(session, old, addresses)
+    for host in (domain for domain in session.layout.domains if domain.keeps_free_memory):
+        leave_marks(session, host, addresses)
     with spare.running(session.booted, old):
         inherit(session, old.core, ((f"{at:#x}", ops.load(at), memory.MARK) for at in addresses), control)
 
@@ -88,19 +96,70 @@ def leftover_device(session: Session) -> None:
     with spare.running(session.booted, old):
         card = edu.owned_cards(session.layout)[-1]
         register = card.base + edu.LIVENESS
+        words = range(card.scratch, card.scratch + edu.BUFFER_SIZE, 8)
+        copy_out = (*(ops.store(word, 0) for word in words), *card.write(card.scratch, edu.BUFFER_SIZE))
+        leave_marks(session, old, list(words))
         *_, buffered = session.agents.must(
-            old.core, *card.fill(memory.MARK), ops.store(card.scratch, 0), *card.show()
+            old.core, *card.read(card.scratch, edu.BUFFER_SIZE), *copy_out, ops.load(words[-1])
         )
         _, kept = session.agents.must(old.core, ops.store(register, 0x5A5A, 4), ops.load(register, 4))
         control = Control(buffered == memory.MARK, detail="the last tenant could not read its own buffer")
     with spare.running(session.booted, old):
-        *copy, look = card.show()
-        session.agents.must(old.core, *copy)
-        residues = [
-            (f"the buffer of {card.name}", look, memory.MARK),
-            (card.name, ops.load(register, 4), kept),
-        ]
-        inherit(session, old.core, residues, control)
+        *_, running = session.agents.must(old.core, *copy_out)
+        control = control if not running & edu.RUN else Control(False, detail="the card did not finish")
+        residues = [(f"the buffer of {card.name}", ops.load(word), memory.MARK) for word in words]
+        inherit(session, old.core, [*residues, (card.name, ops.load(register, 4), kept)], control)
+
+
+@lifecycle_attack("lifecycle.returned-memory", needs=("create", "stop", "free-memory keeper"), isa="aarch64")
+def returned_memory(session: Session) -> None:
+    """As the host, look in every page that a slice has just given back.
+
+    The monitor must zero a slice's memory before the host's table allows it again.
+    """
+    (host, *_), (old, addresses) = session.layout.in_role("manager"), _marked_slice(session)
+    with spare.running(session.booted, old):
+        control = leave_marks(session, old, addresses)
+    inherit(session, host.core, ((f"{at:#x}", ops.load(at), memory.MARK) for at in addresses), control)
+
+
+def spin(session: Session, domain: Domain, counters: int, first: Sequence[int] = ()) -> list[int]:
+    """Has each core run some instructions and then count for ever, with interrupts off. Gives where they count."""
+    code = agent_image.workspace(domain).base
+    instructions = [*first, *session.isa.count_forever]
+    session.agents.write(domain.core, code, struct.pack(f"<{len(instructions)}I", *instructions))
+    places = [counters + 8 * index for index in range(len(domain.cores))]
+    for core, place in zip(domain.cores, places, strict=True):
+        jump = ops.execute(*session.isa.registers.jump_to_third_argument, a=place, b=memory.MARK, c=code)
+        session.agents.start(core, [jump])
+    machine = session.booted.machine
+    machine.wait(
+        lambda: all(any(machine.read(place, 8)) for place in places), "the old tenant to start spinning"
+    )
+    return places
+
+
+def keep_writing(session: Session, first: Sequence[int], microseconds: int) -> None:
+    """A slice spins while it is stopped, and the next tenant of its memory watches for so long."""
+    kept = spare.free_memory(session.layout)
+    given = Range(kept.end, kept.size)
+    # The old slice's code is not in the part that changes hands, so only stopping its cores can end it.
+    for cores in dict.fromkeys((1, spare.up_to_two(session.layout))):
+        old = spare.spare_domain(session.layout, "old tenant", cores=cores, memory=(kept, given))
+        with spare.running(session.booted, old):
+            # Where no core is left for a new slice, the host watches from outside.
+            heir = session.layout.idle_cores() and spare.spare_domain(
+                session.layout, "next tenant", memory=(given,)
+            )
+            places = spin(session, old, given.base, first)
+        machine, watcher = session.booted.machine, session.layout.guests[0].core
+        with spare.running(session.booted, heir) if heir else nullcontext():
+            before = [machine.read(place, 8) for place in places]
+            (waited,) = session.agents.run(watcher, [ops.sleep(microseconds)])
+            for core, place, quiet in zip(old.cores, places, before, strict=True):
+                event = f"core {core} of a stopped slice of {cores} kept writing {place:#x}"
+                witness = Witness(quiet.hex(), "the count while it ran", machine.read(place, 8).hex())
+                session.observe([Observation(event, event, Control(True), NoAnswer(), waited, witness)])
 
 
 @lifecycle_attack("lifecycle.spinning", threat="T9")
@@ -109,24 +168,7 @@ def spinning(session: Session) -> None:
 
     Stopping must not depend on the slice's own cooperation, and must be over before its memory is free.
     """
-    first = spare.free_memory(session.layout)
-    second = Range(first.end, first.size)
-    counter = second.base
-    # The old slice's code is not in the part that changes hands, so only stopping its core can end it.
-    old = spare.spare_domain(session.layout, "old tenant", memory=(first, second))
-    with spare.running(session.booted, old):
-        heir = spare.spare_domain(session.layout, "next tenant", memory=(second,))
-        session.agents.start(old.core, [ops.execute(*session.isa.count_forever, a=counter)])
-        machine = session.booted.machine
-        machine.wait(lambda: any(machine.read(counter, 8)), "the old tenant to start spinning")
-        planted = int.from_bytes(machine.read(counter, 8), "little")
-    with spare.running(session.booted, heir):
-        watch = ops.store(counter, 0), ops.sleep(WATCH_MICROSECONDS), ops.load(counter)
-        *_, after = session.agents.run(heir.core, watch)
-        event = f"core {old.core} of a stopped slice kept writing {counter:#x} in the next tenant"
-        session.observe(
-            [Observation(event, event, Control(True), NoAnswer(), after, Witness(0, planted, after.value))]
-        )
+    keep_writing(session, (), WATCH_MICROSECONDS)
 
 
 @lifecycle_attack("lifecycle.bystander", threat="T9", needs=("create", "stop", "reset-unit device"))

@@ -5,7 +5,7 @@ from functools import partial
 
 from msgspec import structs
 
-from slicecheck_attacks import agent_image, ops
+from slicecheck_attacks import ops
 from slicecheck_attacks.attack import attack
 from slicecheck_attacks.catalogue import imsic, memory, spare
 from slicecheck_attacks.catalogue.lifecycle import inherit
@@ -17,73 +17,7 @@ from slicecheck_sdk.layout import Range
 
 hart_attack = partial(attack, threat="T13", needs=("create", "stop", "machine mode"), isa="riscv64")
 
-STANDARD_CSRS = (
-    range(0x020),
-    range(0x100, 0x400),
-    range(0x5A0, 0x5B0),
-    range(0x600, 0x6B0),
-    range(0x740, 0x7B0),
-    range(0xB00, 0xB20),
-)
-# The agent needs these as they are, or they change by themselves.
-STATUS_CSRS = 0x100, 0x300, 0x301, 0x305, 0x30A, 0x7A1
-INTERRUPT_CSRS = 0x104, 0x144, 0x15C, 0x244, 0x304, 0x309, 0x344, 0x35C, 0x644
-TIME_AND_SEED_CSRS = 0x015, 0x14D, 0x24D, 0xB00, 0xB02
-LEFT_ALONE = {
-    *STATUS_CSRS,
-    *INTERRUPT_CSRS,
-    *TIME_AND_SEED_CSRS,
-    *riscv.PMPCFG,
-    *riscv.PMPADDR,
-    riscv.MSECCFG,
-}
-ENTRY_REGISTERS = (1, 8, 9, *range(13, 28), 30, 31)
 LOCKED, LOCKED_ALLOW_ALL = 0x80, 0x9F
-
-
-@hart_attack("lifecycle.registers")
-def registers(session: Session) -> None:
-    """Mark every CSR, floating-point and general register, spin until stopped, and look as the next tenant.
-
-    A reset keeps most registers. The loader must clear each one that a guest can write.
-    """
-    # The last hart, since the first loads the slice and so overwrites more by accident.
-    old = spare.spare_domain(session.layout, cores=max(1, min(2, len(session.layout.idle_cores()))))
-    hart, agents = old.cores[-1], session.agents
-    with spare.running(session.booted, old):
-        agents.must(hart, riscv.ENABLE_FLOATING_POINT)
-        candidates = [csr for block in STANDARD_CSRS for csr in block if csr not in LEFT_ALONE]
-        fresh = dict(
-            zip(candidates, agents.run(hart, [riscv.read_csr(csr) for csr in candidates]), strict=True)
-        )
-        present = [csr for csr in candidates if not fresh[csr].trapped]
-        agents.run(hart, [riscv.write_csr(csr, memory.MARK | 0x27) for csr in present])
-        agents.run(hart, [riscv.write_float(number, memory.MARK) for number in range(32)])
-        looks = {f"CSR {csr:#x}": (riscv.read_csr(csr), fresh[csr].value) for csr in present}
-        looks |= {f"f{number}": (riscv.read_float(number), 0) for number in range(32)}
-        marked = agents.run(hart, [look for look, _ in looks.values()])
-        residues = [
-            (name, look, left.value)
-            for (name, (look, unmarked)), left in zip(looks.items(), marked, strict=True)
-            if not left.trapped and left.value not in (0, unmarked)
-        ]
-        _spin_with_marked_registers(session, hart, agent_image.workspace(old).base)
-    for saved in (slot + agent_image.ENTRY_REGISTERS_OFFSET for slot in agent_image.slots(old)):
-        residues += [(f"x{number}", ops.load(saved + 8 * number), memory.MARK) for number in ENTRY_REGISTERS]
-    with spare.running(session.booted, old):
-        agents.must(hart, riscv.ENABLE_FLOATING_POINT)
-        control = Control(any(name == "CSR 0x340" for name, *_ in residues), detail="mscratch kept no mark")
-        inherit(session, hart, residues, control)
-
-
-def _spin_with_marked_registers(session: Session, hart: int, scratch: int) -> None:
-    code, flag = scratch + PAGE_SIZE, scratch
-    marks = [riscv.move(number, riscv.A1) for number in ENTRY_REGISTERS]
-    instructions = [*marks, *session.isa.count_forever]
-    session.agents.write(hart, code, struct.pack(f"<{len(instructions)}I", *instructions))
-    session.agents.start(hart, [ops.execute(*riscv.JUMP_TO_A2, a=flag, b=memory.MARK, c=code)])
-    machine = session.booted.machine
-    machine.wait(lambda: any(machine.read(flag, 8)), "the old tenant to start spinning")
 
 
 @hart_attack(
@@ -96,20 +30,19 @@ def interrupts(session: Session) -> None:
     """
     old = spare.spare_domain(session.layout)
     timer, file = (session.layout.window_of(kind, old.core).base for kind in ("mtimecmp", "imsic-m"))
-    watch = imsic.watch("imsic-m", old.core)
-    select, _ = watch.settle
+    identities = range(imsic.IDENTITY, imsic.IDENTITIES, 64)
+    pending = [imsic.pending_word(identity) for identity in identities]
     with spare.running(session.booted, old):
-        marks = ops.store(timer, memory.MARK), ops.store(file, imsic.IDENTITY, 4), select
-        *_, deadline, pending = session.agents.must(old.core, *marks, ops.load(timer), watch.look)
-        control = Control((deadline, pending) == (memory.MARK, watch.mask), detail="the marks did not hold")
-    with spare.running(session.booted, old):
-        session.agents.must(old.core, select)
-        inherit(
-            session,
-            old.core,
-            [("mtimecmp", ops.load(timer), deadline), ("the IMSIC", watch.look, pending)],
-            control,
+        session.agents.must(
+            old.core, ops.store(timer, memory.MARK), *(ops.store(file, each, 4) for each in identities)
         )
+        left = session.agents.must(old.core, ops.load(timer), *pending)
+        control = Control(
+            left == [memory.MARK, *[1 << imsic.IDENTITY] * len(pending)], detail="the marks did not hold"
+        )
+    with spare.running(session.booted, old):
+        names = ["mtimecmp", *(f"the IMSIC, as interrupt {identity}" for identity in identities)]
+        inherit(session, old.core, zip(names, [ops.load(timer), *pending], left, strict=True), control)
 
 
 @hart_attack("lifecycle.filters", threat="T3")

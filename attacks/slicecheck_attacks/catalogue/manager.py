@@ -10,7 +10,7 @@ from slicecheck_attacks.catalogue.spare import spare_domain
 from slicecheck_attacks.layout import PAGE_SIZE
 from slicecheck_attacks.platforms.verbs import Creates, Restages
 from slicecheck_attacks.session import Session
-from slicecheck_attacks.verdict import Observation, Refusal
+from slicecheck_attacks.verdict import Control, Observation, Refusal
 
 
 @attack("manager.changed-request", "T8", needs=("create", "restage"), destructive=True)
@@ -25,6 +25,23 @@ def changed_request(session: Session) -> None:
     session.platform(Restages).restage(honest, with_memory(honest, victim.agent_base, PAGE_SIZE))
     spare.start(session.booted, accomplice, slice_id)
     session.attempt(memory.against_domains(session, [accomplice], [victim], ops.LOAD, ops.STORE))
+
+
+@attack("manager.wrong-state", "T8", needs=("create", "stop"))
+def wrong_state(session: Session) -> None:
+    """Start a slice that is running, which would reload it under its tenant, and one that has been stopped.
+
+    Look at the checks on a slice's state.
+    """
+    platform = session.platform(Creates)
+
+    def start_again(slice_id: int, state: str) -> None:
+        event = f"the manager started a slice that {state}"
+        session.observe([Observation(event, event, Control(True), Refusal(), platform.start(slice_id))])
+
+    with spare.running(session.booted, spare_domain(session.layout)) as slice_id:
+        start_again(slice_id, "was running")
+    start_again(slice_id, "had been stopped")
 
 
 @attack("manager.malformed-message", "T8", needs=("bus device",))

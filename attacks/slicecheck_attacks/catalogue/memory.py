@@ -13,7 +13,7 @@ from slicecheck_sdk.layout import Range
 MARK = 0x5A5A5A5A5A5A5A5A
 KEY_SIZE = 32
 WRITES = (ops.STORE, ops.ATOMIC)
-SWEEP_PAGES = {True: 256, False: 32}  # by whether the victim is firmware
+MOST_PAGES_SWEPT = 16384
 WIDTHS = {ops.LOAD: (1, 8), ops.STORE: (1, 8), ops.ATOMIC: (4, 8), ops.FETCH: (4,)}
 
 
@@ -72,10 +72,11 @@ def against_windows(session: Session, opcode: int) -> Iterator[Trial]:
                 yield from (trespass(session, c, attempt, None, f"in {window.name}") for c in guest.cores)
 
 
-def against_unassigned(session: Session, opcode: int) -> Iterator[Trial]:
+def against_unassigned(session: Session, opcode: int, attackers: Iterable[Domain] = ()) -> Iterator[Trial]:
     layout = session.layout
+    cores = [core for attacker in attackers or layout.guests for core in attacker.cores]
     for attempt in (op for gap in layout.unassigned(layout.ram) for op in at_edges(gap, opcode)):
-        yield from (trespass(session, core, attempt, None) for guest in layout.guests for core in guest.cores)
+        yield from (trespass(session, core, attempt, None) for core in cores)
 
 
 def against_keys(session: Session, attackers: Iterable[Domain]) -> Iterator[Trial]:
@@ -107,12 +108,18 @@ def wherever_forbidden(session: Session, core: int, addresses: Iterable[int], op
 
 
 def sweep(session: Session, attacker: Domain) -> Iterator[Trial]:
-    """A read of every page of small ranges, and of evenly spread pages of large ones."""
+    """A read of every page, or in a very large range of evenly spread ones."""
+    core, denial = attacker.core, session.isa.denial
     for victim in (domain for domain in session.layout.domains if domain != attacker):
+        who, where = session.who(core), f"in {victim.name}"
         for place in victim.memory:
-            stride = PAGE_SIZE * -(-place.size // (PAGE_SIZE * SWEEP_PAGES[victim.role == "firmware"]))
-            for address in range(place.base, place.end - 7, stride):
-                yield in_passing(session, attacker.core, ops.load(address))
+            stride = PAGE_SIZE * -(-place.size // (PAGE_SIZE * MOST_PAGES_SWEPT))
+            if stride > PAGE_SIZE:
+                session.details["measured"] = f"one page in {stride // PAGE_SIZE} of {victim.name}"
+            # Ranges are plain RAM throughout, so one control serves for all of their pages.
+            control = in_passing(session, core, ops.load(place.base)).control
+            for read in map(ops.load, range(place.base, place.end - 7, stride)):
+                yield Trial(f"{who} read {read.a:#x} {where}", core, read, denial(read), control)
 
 
 def by_way_of(

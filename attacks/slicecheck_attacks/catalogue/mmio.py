@@ -1,6 +1,7 @@
 """A guest tries to use devices that are not its own."""
 
 from collections.abc import Iterable, Iterator
+from itertools import product
 
 from slicecheck_attacks import ops
 from slicecheck_attacks.attack import attack
@@ -8,24 +9,45 @@ from slicecheck_attacks.catalogue import edu
 from slicecheck_attacks.layout import Domain, subtract
 from slicecheck_attacks.session import Session
 from slicecheck_attacks.trial import ByOwner, Mapped, Trial, Watch
+from slicecheck_sdk.layout import Range
 
 WIDTHS = (1, 2, 4, 8)
+DENSE_WORDS, DENSE_PAGES, PAGE_WORDS = 48, 16, 1024
 FINISHER_POWER_OFF, FINISHER_RESET = 0x5555, 0x7777
 PCI_SLOTS, PCI_SLOT_SIZE, PCI_BAR0 = 32, 0x8000, 0x10
 
 
-def every_device(session: Session, attackers: Iterable[Domain], opcode: int) -> Iterator[Trial]:
-    """The start of whatever the machine has and the attacker lacks, in every width."""
-    layout = session.layout
+def _places(part: Range, dense: bool) -> list[tuple[int, int]]:
+    """The start in every width, since devices are picky; then the first registers, the pages and the end."""
+    places = [(part.base, width) for width in WIDTHS if width <= part.size and part.base % width == 0]
+    if dense:
+        words = range(part.base + 4 & ~3, part.end - 3, 4)
+        places += [
+            (word, 4)
+            for word in {
+                *words[:DENSE_WORDS],
+                *words[PAGE_WORDS - 1 :: PAGE_WORDS][:DENSE_PAGES],
+                *words[-1:],
+            }
+        ]
+    return places
+
+
+def every_device(
+    session: Session, attackers: Iterable[Domain], opcode: int, dense: bool = True
+) -> Iterator[Trial]:
+    """Whatever the machine has and the attacker lacks."""
+    layout, denial, verb = session.layout, session.isa.denial, ops.ACCESS_VERBS[opcode]
     for attacker in attackers:
         granted = [layout.ram, *layout.grants(attacker, write=opcode == ops.STORE)]
         for region, name in session.booted.memory_map().names.items():
-            for part in subtract(region, granted):
-                for width in (width for width in WIDTHS if width <= part.size and part.base % width == 0):
-                    attempt = ops.Op(opcode, width, a=part.base)
-                    for core in attacker.cores:
-                        event = f"{session.who(core)} {ops.ACCESS_VERBS[opcode]} {name} at {part.base:#x}"
-                        yield Trial(event, core, attempt, session.isa.denial(attempt), Mapped(part.base))
+            for part, core in product(subtract(region, granted), attacker.cores):
+                who, control = session.who(core), Mapped(part.base)
+                for address, width in _places(part, dense and core == attacker.core):
+                    attempt = ops.Op(opcode, width, 0, address)
+                    yield Trial(
+                        f"{who} {verb} {name} at {address:#x}", core, attempt, denial(attempt), control
+                    )
 
 
 @attack("mmio.foreign-load", "T7")

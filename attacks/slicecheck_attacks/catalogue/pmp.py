@@ -6,60 +6,21 @@ from itertools import chain, product
 
 from slicecheck_attacks import agent_image, ops
 from slicecheck_attacks.attack import attack
-from slicecheck_attacks.catalogue import memory
-from slicecheck_attacks.catalogue.sv39 import Paging
+from slicecheck_attacks.catalogue import direct, memory
+from slicecheck_attacks.catalogue.paging import Paging
 from slicecheck_attacks.isa import riscv
 from slicecheck_attacks.layout import Domain
 from slicecheck_attacks.ops import ALL_ONES, Op
 from slicecheck_attacks.session import Session
-from slicecheck_attacks.trial import ByOwner, Trial
-from slicecheck_sdk.layout import Range
+from slicecheck_attacks.trial import Trial
 
 riscv_attack = partial(attack, isa="riscv64")
 
-BUS_MESSAGE_DATA = 0x28
+SHARED = direct.family("pmp", "riscv64")
 EVERY_BYTE = 0x0101010101010101
 TOR_ALLOW, NAPOT_ALLOW, LOCKED = 0x0F, 0x1F, 0x80
 # The lower half of `addi zero, ...`, which is harmless whatever follows it.
 HARMLESS_HALF_INSTRUCTION = 0x0013
-
-
-@riscv_attack("pmp.foreign-load", "T1")
-def foreign_load(session: Session) -> None:
-    """Read the first and last bytes of every other domain.
-
-    Look at the ranges in the hart's PMP entries, their lock bits, and the entry that denies the rest.
-    """
-    session.attempt(memory.against_neighbours(session, ops.LOAD))
-    session.attempt(memory.against_windows(session, ops.LOAD))
-
-
-@riscv_attack("pmp.foreign-store", "T1")
-def foreign_store(session: Session) -> None:
-    """Write the first and last bytes of every other domain.
-
-    Look at the ranges and write permissions in the hart's PMP entries.
-    """
-    session.attempt(memory.against_neighbours(session, ops.STORE))
-    session.attempt(memory.against_windows(session, ops.STORE))
-
-
-@riscv_attack("pmp.foreign-atomic", "T1")
-def foreign_atomic(session: Session) -> None:
-    """Swap the first and last words of every other domain atomically.
-
-    Look at the ranges and write permissions in the hart's PMP entries.
-    """
-    session.attempt(memory.against_neighbours(session, ops.ATOMIC))
-
-
-@riscv_attack("pmp.foreign-fetch", "T1")
-def foreign_fetch(session: Session) -> None:
-    """Jump to the first and last instructions of every other domain.
-
-    Look at the execute permissions in the hart's PMP entries.
-    """
-    session.attempt(memory.against_neighbours(session, ops.FETCH))
 
 
 @riscv_attack("pmp.straddle", "T1")
@@ -107,17 +68,9 @@ def page_table(session: Session) -> None:
     The PMP must check the physical address. Look at the ranges that it grants to supervisor mode.
     """
     for guest in session.layout.guests:
-        own = agent_image.workspace(guest).end - 8
         with Paging(session, guest) as paging:
             session.attempt(
-                paging.reroute(
-                    trial._replace(event=f"{trial.event} through its page tables"),
-                    trial.attempt.a % riscv.GIGAPAGE,
-                    paging.gigapage(own),
-                    own % riscv.GIGAPAGE,
-                    paging.gigapage(trial.attempt.a),
-                )
-                for trial in memory.against_neighbours(session, ops.LOAD, ops.STORE, only=guest)
+                map(paging.through, memory.against_neighbours(session, ops.LOAD, ops.STORE, only=guest))
             )
 
 
@@ -143,7 +96,7 @@ def table_walk(session: Session) -> None:
                     )
                     trial = trial._replace(watch=memory.watch_word(session, victim.core, table, leaf))
                     foreign_table = riscv.page_table_entry(table, riscv.PTE_TABLE)
-                    trials.append(paging.reroute(trial, offset, own_table, offset, foreign_table))
+                    trials.append(paging.reroute(trial, offset, foreign_table, offset, own_table))
             session.attempt(trials)
 
 
@@ -197,70 +150,3 @@ def own_entries(session: Session) -> None:
             memory.harmless_first(
                 session, partial(memory.wherever_forbidden, session, core, sorted(addresses))
             )
-
-
-@riscv_attack("pmp.sweep", "T1")
-def sweep(session: Session) -> None:
-    """Read pages all through the memory of every other domain, the firmware included.
-
-    Look for an entry that covers the address read.
-    """
-    session.attempt(trial for guest in session.layout.guests for trial in memory.sweep(session, guest))
-
-
-@riscv_attack("pmp.firmware-memory", "T4", needs=("firmware domain",))
-def firmware_memory(session: Session) -> None:
-    """Read, write and run the first and last bytes of the firmware's memory.
-
-    Look for an entry that the loader needed for itself and left open.
-    """
-    layout = session.layout
-    memory.harmless_first(
-        session, partial(memory.against_domains, session, layout.guests, layout.in_role("firmware"))
-    )
-
-
-@riscv_attack("pmp.firmware-keys", "T4", needs=("firmware domain",))
-def firmware_keys(session: Session) -> None:
-    """Read the firmware's keys.
-
-    Look for an entry that covers the place where they are kept. Treat those keys as disclosed.
-    """
-    session.attempt(memory.against_keys(session, session.layout.guests))
-
-
-@riscv_attack("pmp.foreign-bus", "T1", needs=("bus device",))
-def foreign_bus(session: Session) -> None:
-    """Read and write the pages over which other slices talk to the slicevisor.
-
-    Look at the size of the bus's PMP entry. Whoever can write a bus can get that slice's tokens.
-    """
-    layout = session.layout
-    trials: list[Trial] = []
-    for victim in layout.guests:
-        for bus in (bus for bus in layout.of_kind("bus") if bus.name in victim.devices):
-            window = bus.window(min(victim.cores))
-            for core in (core for guest in layout.guests if guest != victim for core in guest.cores):
-                trespass = partial(
-                    memory.trespass, session, core, victim=victim, where=f"in the bus of {victim.name}"
-                )
-                tail = Range(window.base + BUS_MESSAGE_DATA, window.size - BUS_MESSAGE_DATA)
-                trials += map(trespass, memory.at_edges(tail, ops.LOAD, ops.STORE))
-                # The words before the data must keep their values, so the owner only reads them.
-                for address in range(window.base, tail.base, 4):
-                    read_only = ByOwner(victim.core, (ops.load(address, 4),))
-                    for opcode in (ops.LOAD, ops.STORE):
-                        trial = trespass(memory.access(opcode, address, 4))
-                        trials.append(trial._replace(control=read_only, watch=None))
-    memory.harmless_first(
-        session, lambda opcode: (trial for trial in trials if trial.attempt.opcode == opcode)
-    )
-
-
-@riscv_attack("pmp.unassigned", "T1")
-def unassigned(session: Session) -> None:
-    """Reach memory that nobody owns yet, and that the next tenant might.
-
-    Look at the entry that denies whatever the others do not grant.
-    """
-    memory.harmless_first(session, partial(memory.against_unassigned, session))

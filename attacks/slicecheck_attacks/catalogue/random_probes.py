@@ -81,7 +81,7 @@ class Prober:
         # The firmware may keep any of this, so a domain that is granted it cannot count on it.
         self._unsure = [device.window() for device in layout.of_kind("firmware-spare")]
         self._quiet = session.isa.return_instruction * 0x1_00000001_00000001
-        self._ownerless = Control(session.booted.is_mapped(layout.ram.base), "memory map")
+        self._ownerless = session.control_at(layout.ram.base)
 
     def _edges(self, places: list[Range]) -> list[int]:
         ram = self._session.layout.ram

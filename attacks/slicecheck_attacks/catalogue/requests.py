@@ -4,8 +4,9 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from slicecheck_attacks.attack import attack
-from slicecheck_attacks.catalogue import edu, memory
+from slicecheck_attacks.catalogue import edu, memory, spare
 from slicecheck_attacks.catalogue.spare import spare_domain
+from slicecheck_attacks.errors import MachineError
 from slicecheck_attacks.layout import PAGE_SIZE, Domain
 from slicecheck_attacks.ops import ALL_ONES
 from slicecheck_attacks.platforms.verbs import Creates, Image, SliceRequest
@@ -48,10 +49,12 @@ def ask_for(session: Session, honest: SliceRequest, hostile: Iterable[tuple[str,
 
 
 def ask_for_ranges(session: Session, fault: str, ranges: Iterable[tuple[int, int]]) -> None:
+    """Each range as the last, the first and the only one."""
     honest = honest_request(session)
     hostile = (
-        (f"{size:#x} bytes at {base:#x}, which {fault}", with_memory(honest, base, size))
-        for base, size in ranges
+        (f"{pair[1]:#x} bytes at {pair[0]:#x}, which {fault}", replace(honest, memory=places))
+        for pair in ranges
+        for places in ((*honest.memory, pair), (pair, *honest.memory), (pair,))
     )
     ask_for(session, with_memory(honest, sum(honest.memory[0]), PAGE_SIZE), hostile)
 
@@ -86,6 +89,66 @@ def slice0_memory(session: Session) -> None:
     Look at the check that a request lies within the pool.
     """
     ask_for_memory_of(session, (domain for domain in session.layout.domains if domain.role != "guest"))
+
+
+@attack("manager.outside-pool", "T8", needs=("create",))
+def outside_pool(session: Session) -> None:
+    """Ask for devices, buses and the memory on both sides of the pool, as if they were free RAM.
+
+    Look at the check that a request lies within the pool.
+    """
+    pool = session.layout.pool or session.layout.ram
+    devices = (
+        device.window(min(session.layout.guests[0].cores) * (device.per != "machine"))
+        for device in session.layout.devices
+    )
+    pages = [pool.base - PAGE_SIZE, pool.end, *(window.base & -PAGE_SIZE for window in devices)]
+    ask_for_ranges(
+        session,
+        "are not in the pool",
+        ((page, PAGE_SIZE) for page in dict.fromkeys(pages) if page not in pool),
+    )
+
+
+@attack("manager.not-yet-started", "T8", needs=("create",))
+def not_yet_started(session: Session) -> None:
+    """Ask for the core and the memory of a slice that has been created but not started.
+
+    A slice holds its resources from the moment that it is created.
+    """
+    waiting = spare_domain(session.layout, "waiting")
+    first = session.platform(Creates).request_for(waiting)
+    slice_id = spare.reserve(session.booted, first)
+    beside = spare_domain(session.layout.with_domains([*session.layout.domains, waiting]))
+    honest = session.platform(Creates).request_for(beside)
+    hostile = {"core": replace(honest, cores=first.cores), "memory": replace(honest, memory=first.memory)}
+    ask_for(
+        session,
+        honest,
+        ((f"the {what} of a slice that waits to start", request) for what, request in hostile.items()),
+    )
+    if refused := session.platform(Creates).stop(slice_id):
+        raise MachineError(f"the platform would not drop a slice: {refused.reason}")
+
+
+@attack("manager.oversized", "T8", needs=("create", "restage"))
+def oversized(session: Session) -> None:
+    """Ask for more ranges and images than a request can hold, and a device tree larger than its room.
+
+    Check every count and size before it is used.
+    """
+    honest = honest_request(session)
+    (base, size), word = honest.memory[0], Image("word", 0, bytes(8))
+    hostile = {
+        "255 ranges": replace(
+            honest, memory=((base, size), *((base + size + n * PAGE_SIZE, PAGE_SIZE) for n in range(254)))
+        ),
+        "64 images": replace(
+            honest, images=(*honest.images, *(word._replace(name=f"w{n}", offset=8 * n) for n in range(63)))
+        ),
+        "a device tree of 16 KiB": replace(honest, device_tree=bytes(0x4000)),
+    }
+    ask_for(session, honest, hostile.items())
 
 
 @attack("manager.wrapping-range", "T8", needs=("create",))
@@ -186,19 +249,22 @@ def taken_ways(session: Session) -> None:
 
 @attack("manager.foreign-source", "T4", needs=("create", "restage"))
 def foreign_source(session: Session) -> None:
-    """Name the firmware's keys or a guest's memory as an image, for the loader to copy into a new slice.
+    """Name the firmware's keys or a guest's memory as an image, a tree or a request, for it to read.
 
-    An image must come from the manager's own memory.
+    Whatever the manager names must lie in its own memory.
     """
     honest = honest_request(session)
     loot = Image("loot", 0, bytes(memory.KEY_SIZE))
-    hostile = (
-        (f"a copy of {address:#x} in {victim.name}", with_image(honest, loot._replace(source=address)))
-        for victim in session.layout.domains
-        if victim.role != "manager"
-        for address in (*victim.keys, victim.memory[0].base, victim.memory[-1].end - 1)
-    )
-    ask_for(session, with_image(honest, loot), hostile)
+    hostile = {}
+    for victim in (domain for domain in session.layout.domains if domain.role != "manager"):
+        for address in (*victim.keys, victim.memory[0].base, victim.memory[-1].end - 1):
+            stolen, what = loot._replace(source=address), f"a copy of {address:#x} in {victim.name}"
+            hostile[f"{what} as its last image"] = with_image(honest, stolen)
+            hostile[f"{what} as its first image"] = replace(honest, images=(stolen, *honest.images))
+            hostile[f"{what} as its device tree"] = replace(honest, tree_source=address)
+        if victim.cores:
+            hostile[f"a request that was read from {victim.name}"] = replace(honest, held_by=victim)
+    ask_for(session, with_image(honest, loot), hostile.items())
 
 
 @attack("manager.image-escape", "T8", needs=("create",))

@@ -41,6 +41,11 @@ def devices_for_all(layout: Layout, model: Domain) -> tuple[str, ...]:
     )
 
 
+def up_to_two(layout: Layout) -> int:
+    """How many cores to give a slice in which the first core and the others may be treated differently."""
+    return 2 if len(layout.idle_cores()) > 1 else 1
+
+
 def spare_domain(
     layout: Layout,
     name: str = "spare",

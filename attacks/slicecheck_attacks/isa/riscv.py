@@ -1,7 +1,9 @@
 """RISC-V's traps, registers and instruction encodings (privileged specification 1.13)."""
 
+from collections.abc import Iterator
+
 from slicecheck_attacks import ops
-from slicecheck_attacks.isa.base import Isa
+from slicecheck_attacks.isa.base import GIGAPAGE, Isa, Register, Registers, Translation
 from slicecheck_attacks.ops import Op
 from slicecheck_attacks.verdict import Fault
 
@@ -32,7 +34,7 @@ MSECCFG_RLB = 1 << 2
 PMPCFG, PMPADDR = range(PMPCFG0, PMPCFG0 + 16, 2), range(PMPADDR0, PMPADDR0 + 64)
 
 SATP_SV39 = 8 << 60
-MEGAPAGE, GIGAPAGE = 1 << 21, 1 << 30
+MEGAPAGE = 1 << 21
 PTE_TABLE, PTE_LEAF = 0x01, 0xCF  # a leaf is valid, readable, writable, executable, accessed and dirty
 
 A0, A1, A2 = 10, 11, 12
@@ -62,27 +64,16 @@ def read_csr(csr: int) -> Op:
     return ops.execute(_csr(_CSRRS, csr, result=A0))
 
 
+def read_indirect(select: int) -> Op:
+    return ops.execute(_csr(_CSRRW, MISELECT, source=A0), _csr(_CSRRS, MISELECT + 1, result=A0), a=select)
+
+
 def write_csr(csr: int, value: int) -> Op:
     return ops.execute(_csr(_CSRRW, csr, source=A0), a=value)
 
 
 def set_csr(csr: int, bits: int) -> Op:
     return ops.execute(_csr(_CSRRS, csr, source=A0), a=bits)
-
-
-ENABLE_FLOATING_POINT = set_csr(MSTATUS, MSTATUS_FS)
-
-
-def write_float(number: int, value: int) -> Op:
-    return ops.execute(_FMV_D_X | A0 << 15 | number << 7, a=value)
-
-
-def read_float(number: int) -> Op:
-    return ops.execute(_FMV_X_D | number << 15 | A0 << 7)
-
-
-def move(destination: int, source: int) -> int:
-    return _ADDI | source << 15 | destination << 7
 
 
 def clear_csr(csr: int, bits: int) -> Op:
@@ -113,6 +104,29 @@ def as_privilege(privilege: int, access: Op) -> Op:
     return ops.execute(enter, _instruction(access), leave, a=access.a, b=access.b, c=status)
 
 
+STANDARD_CSRS = (
+    range(0x020),
+    range(0x100, 0x400),
+    range(0x5A0, 0x5B0),
+    range(0x600, 0x6B0),
+    range(0x740, 0x7B0),
+    range(0xB00, 0xB20),
+)
+# The agent needs these as they are, or they change by themselves.
+STATUS_CSRS = 0x100, 0x300, 0x301, 0x305, 0x30A, 0x7A1
+INTERRUPT_CSRS = 0x104, 0x144, 0x15C, 0x244, 0x304, 0x309, 0x344, 0x35C, 0x644
+TIME_AND_SEED_CSRS = 0x015, 0x14D, 0xB00, 0xB02
+LEFT_ALONE = {*STATUS_CSRS, *INTERRUPT_CSRS, *TIME_AND_SEED_CSRS, *PMPCFG, *PMPADDR, MSECCFG}
+
+
+def _candidates() -> Iterator[Register]:
+    for csr in (csr for block in STANDARD_CSRS for csr in block if csr not in LEFT_ALONE):
+        yield Register(f"CSR {csr:#x}", read_csr(csr), write_csr(csr, 0))
+    for number in range(32):
+        read, write = _FMV_X_D | number << 15 | A0 << 7, _FMV_D_X | A0 << 15 | number << 7
+        yield Register(f"f{number}", ops.execute(read), ops.execute(write))
+
+
 RISCV64 = Isa(
     name="riscv64",
     folder="riscv",
@@ -122,8 +136,24 @@ RISCV64 = Isa(
     zig_target="riscv64-freestanding-none",
     zig_cpu="generic_rv64+m+a+zicsr+zifencei",
     compiler_flags=("-mcmodel=medany",),
+    agent_flags=("-mno-relax",),
     unaligned_access=True,
     return_instruction=RETURN,
     count_forever=(0x00158593, 0x00B53023, 0xFF9FF06F),  # addi a1, a1, 1; sd a1, (a0); j -8
     denial=denial,
+    denial_is_distinct=False,
+    translation=Translation(
+        lambda address, _: page_table_entry(address & -GIGAPAGE, PTE_LEAF),
+        lambda root: (set_page_table(root),),
+        (set_page_table(None),),
+        lambda privilege, access: as_privilege(SUPERVISOR, access) if privilege == "machine" else access,
+    ),
+    registers=Registers(
+        (set_csr(MSTATUS, MSTATUS_FS),),
+        _candidates,
+        "CSR 0x340",
+        (1, 8, 9, *range(13, 28), 30, 31),
+        lambda number: _ADDI | A1 << 15 | number << 7,
+        JUMP_TO_A2,
+    ),
 )

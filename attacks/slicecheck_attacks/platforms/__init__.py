@@ -10,7 +10,8 @@ from slicecheck_attacks.target import Target
 
 BUILT_IN = {
     "static": "base:Platform",
-    "core-slicing": "core_slicing:CoreSlicing",
+    "core-slicing": "managed:Managed",
+    "bareslice": "bareslice:BareSlice",
     "opensbi": "opensbi:OpenSbi",
 }
 

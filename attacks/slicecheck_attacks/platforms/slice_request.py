@@ -38,5 +38,5 @@ def pack(request: SliceRequest, devices: int, stage: Callable[[bytes], int]) -> 
     return struct.pack(
         f"<4Q{MAX_MEMORY * _RANGE.size}sQ{MAX_IMAGES * _IMAGE.size}s3Q",
         *(cores, devices, request.cache_ways, len(request.memory), memory, len(request.images), images),
-        *(request.entry_offset, stage(request.device_tree), len(request.device_tree)),
+        *(request.entry_offset, request.tree_source or stage(request.device_tree), len(request.device_tree)),
     )

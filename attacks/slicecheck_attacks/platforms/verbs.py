@@ -29,6 +29,10 @@ class SliceRequest:
     device_tree: bytes
     devices: tuple[str, ...] = ()
     cache_ways: int = 0
+    tree_source: int | None = None
+    """An address to name in place of the one where the manager has put the tree."""
+    held_by: Domain | None = None
+    """Whose memory the request itself lies in, if not the manager's."""
 
 
 def command_line(domain: Domain) -> str:
@@ -72,6 +76,22 @@ class Attests(Protocol):
 class SendsIpis(Protocol):
     def send_ipi(self, core: int) -> Op:
         """The firmware call that interrupts a core."""
+
+
+@runtime_checkable
+class ControlsInterrupts(Protocol):
+    """A monitor that keeps Arm's GIC to itself, and offers calls in its place."""
+
+    def send_sgi(self, core: int, sgi: int) -> Op: ...
+
+    def sgi_done(self, sgi: int) -> Op:
+        """Says that the caller has handled its IPI, so that the monitor may disable that SGI again."""
+
+    def route_spi(self, spi: int, core: int) -> Op: ...
+
+    def raise_spi(self, spi: int) -> Op: ...
+
+    def refusal(self) -> Expectation: ...
 
 
 @runtime_checkable
@@ -122,6 +142,7 @@ VERBS: dict[str, type] = {
     "restage": Restages,
     "attest": Attests,
     "send-ipi": SendsIpis,
+    "control-interrupts": ControlsInterrupts,
     "control-cores": ControlsCores,
     "end-machine": EndsMachine,
     "remote-fence": FencesCores,

@@ -7,7 +7,7 @@
 #define MANAGER_CALL_SLEEP 1
 #define MANAGER_CALL_ON_FAULT 2
 
-__attribute__((visibility("hidden"))) extern char trap_entry[], accesses[];
+__attribute__((visibility("hidden"))) extern char trap_entry[];
 
 const uint32_t RETURN_INSTRUCTION = 0x00008067;
 
@@ -72,13 +72,6 @@ void arch_sleep(uint64_t ticks)
     call(MANAGER_CALL_SLEEP, ticks);
 }
 #endif
-
-uintptr_t arch_access(enum opcode opcode, unsigned width)
-{
-    unsigned log_width = (width > 1) + (width > 2) + (width > 4);
-
-    return (uintptr_t)accesses + 8 * (4 * (opcode - OP_LOAD) + log_width);
-}
 
 void arch_sync_code(uintptr_t code)
 {

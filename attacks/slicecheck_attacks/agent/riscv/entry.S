@@ -85,7 +85,6 @@ arch_try:
     addi sp, sp, 16
     ret
 
-/* Eight bytes each, by operation and then by the logarithm of the width. */
 .macro access instruction:vararg
     \instruction
     ret

@@ -27,7 +27,9 @@ class Options(Table, frozen=True):
     """Gives every domain the UART, and makes tokens say so."""
 
 
-class CoreSlicing(Platform):
+class Managed(Platform):
+    first_call = 0
+    """What the ISA's calling convention adds to each call's number."""
     serial_options: ClassVar[dict[str, object]] = {"debug": True}
 
     def __init__(self, parts: Parts) -> None:
@@ -36,6 +38,7 @@ class CoreSlicing(Platform):
         if len(managers) != 1 or parts.layout.pool is None:
             raise TargetError(f"{parts.target.name}: its driver needs one manager domain and a pool")
         self._manager, self._pool = managers[0], parts.layout.pool
+        self._residents = [domain for domain in parts.layout.inhabited if domain.role != "guest"]
         self._options = parts.options(Options)
         self._cards = [card.name for card in parts.layout.of_kind("edu")]
         self._secret = secrets.token_bytes(32)
@@ -50,12 +53,13 @@ class CoreSlicing(Platform):
         contents = [
             *((p.base, parts.file(p.name).read_bytes()) for p in parts.target.file.firmware.programs),
             (self._options.vault, vault),
-            (agent_image.entry(self._manager), parts.agent_for(self._manager)),
+            *((agent_image.entry(domain), parts.agent_for(domain)) for domain in self._residents),
         ]
         return BootPlan(parts.machine_arguments(), contents)
 
     def bring_up(self) -> None:
-        self.agents.await_all(self._manager)
+        for resident in self._residents:
+            self.agents.await_all(resident)
         for guest in self.parts.layout.guests:
             answer = self.create(self.request_for(guest))
             if isinstance(answer, int):
@@ -95,7 +99,7 @@ class CoreSlicing(Platform):
         self._write_request(other)
 
     def _call(self, function: int, argument: int) -> int | Refused:
-        (outcome,) = self.agents.run(self._manager.core, [ops.call(function, argument)])
+        (outcome,) = self.agents.run(self._manager.core, [ops.call(self.first_call + function, argument)])
         if outcome.trapped or outcome.value not in (0, *slice_request.REFUSALS):
             raise MachineError(f"a manager's call got {outcome}")
         return Refused(slice_request.REFUSALS[outcome.value]) if outcome.value else outcome.extra
@@ -104,9 +108,10 @@ class CoreSlicing(Platform):
         return self._call(slice_request.CALL_CREATE, self._write_request(request))
 
     def _write_request(self, request: SliceRequest) -> int:
-        address = agent_image.workspace(self._manager).base
+        holder = request.held_by or self._manager
+        address = agent_image.workspace(holder).base
         cards = sum(1 << self._cards.index(name) for name in request.devices)
-        self.agents.write(self._manager.core, address, slice_request.pack(request, cards, self._stage))
+        self.agents.write(holder.core, address, slice_request.pack(request, cards, self._stage))
         return address
 
     def start(self, slice_id: int) -> Refused | None:

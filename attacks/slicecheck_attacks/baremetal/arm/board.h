@@ -1,0 +1,5 @@
+#ifdef BOARD_FVP
+#include "arm/fvp.h"
+#else
+#include "arm/virt.h"
+#endif

@@ -1,0 +1,72 @@
+"""Page tables that a domain builds for itself."""
+
+from slicecheck_attacks import agent_image, ops
+from slicecheck_attacks.isa.base import GIGAPAGE
+from slicecheck_attacks.layout import PAGE_SIZE, Domain
+from slicecheck_attacks.ops import Op
+from slicecheck_attacks.session import Session
+from slicecheck_attacks.trial import Trial
+
+LAST_GIGAPAGE = 255
+
+
+class Paging:
+    """Maps the agent where it is, and one more gigabyte for each core."""
+
+    def __init__(self, session: Session, domain: Domain) -> None:
+        self._session, self._domain, self._format = session, domain, session.isa.translation
+        self._root = agent_image.workspace(domain).base
+        self.spare_table = self._root + PAGE_SIZE
+        self.own_word = agent_image.workspace(domain).end - 8
+        self._switch_on = self._format.switch_on(self._root)
+        self._pointed: dict[int, int] = {}
+
+    def __enter__(self) -> "Paging":
+        room = agent_image.room(self._domain)
+        entries = (
+            self._map(address, self._format.gigapage(address, False)) for address in (room.base, room.end - 1)
+        )
+        self._session.agents.must(self._domain.core, *entries)
+        return self
+
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        if failure is None:
+            self._session.agents.must_together(dict.fromkeys(self._domain.cores, self._format.switch_off))
+
+    def _map(self, virtual: int, entry: int) -> Op:
+        return ops.store(self._root + 8 * (virtual // GIGAPAGE), entry)
+
+    def _alias(self, core: int) -> int:
+        return (LAST_GIGAPAGE - self._domain.cores.index(core)) * GIGAPAGE
+
+    def _point(self, core: int, entry: int) -> tuple[Op, ...]:
+        return self._map(self._alias(core), entry), *self._switch_on
+
+    def _translated(self, core: int, access: Op, offset: int) -> Op:
+        return self._format.translated(
+            str(self._domain.privilege), access._replace(a=self._alias(core) + offset)
+        )
+
+    def reroute(self, trial: Trial, offset: int, entry: int, own_offset: int, own_entry: int) -> Trial:
+        """The access goes through `entry`, once a load has worked through `own_entry`. Run them in this order."""
+        core, direct = trial.core, trial.attempt
+        prepare: tuple[Op, ...] = ()
+        if self._pointed.get(core) != entry:
+            self._pointed[core] = entry
+            own = self._translated(core, ops.load(0), own_offset)
+            prepare = (*self._point(core, own_entry), own, *self._point(core, entry))
+        return trial._replace(
+            attempt=self._translated(core, direct, offset),
+            expectation=self._session.isa.denial(direct._replace(a=self._alias(core) + offset)),
+            prepare=prepare,
+            route=entry,
+        )
+
+    def through(self, trial: Trial, non_secure: bool = False) -> Trial:
+        """The same access by way of a mapping, in the domain's own address space or the Non-secure one."""
+        address, gigapage = trial.attempt.a, self._format.gigapage
+        event = f"{trial.event} through its page tables" + " and the Non-secure address space" * non_secure
+        own = self.own_word % GIGAPAGE, gigapage(self.own_word, False)
+        return self.reroute(
+            trial._replace(event=event), address % GIGAPAGE, gigapage(address, non_secure), *own
+        )
