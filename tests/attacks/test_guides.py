@@ -42,6 +42,12 @@ def test_from_a_firmware_tree_to_a_verdict(tmp_path):
     assert not (tmp_path / "firmware/build").exists()
 
 
+def test_from_an_el3_monitor_to_a_verdict(qemu_arm, tmp_path):
+    contained = follow(CLONE / "docs/arm-porting.md", tmp_path)[1]
+    assert re.search(r"PASS +gpt.firmware-memory", contained)
+    assert re.search(r"PASS +mmio.foreign-store", contained)
+
+
 def test_an_attack_in_twenty_lines(tmp_path):
     contained, breached = follow(CLONE / "docs/own-attack.md", tmp_path)
     assert re.match(r"PASS +mine.odd-read +contained \(\d+ probes\)", contained)
