@@ -17,14 +17,23 @@ from slicecheck_attacks.machines import qemu
 from slicecheck_attacks.rig import Rig
 
 PROBES = 1_000_000
-# Stores 0x5555 to the board's test device at 0x100000, which powers it off.
-POWER_OFF = struct.pack("<5I", 0x001002B7, 0x00005337, 0x55530313, 0x0062A023, 0x10500073)
+POWER_OFF = {
+    # Stores 0x5555 to the test device at 0x100000.
+    "riscv64": ("-machine virt", (0x001002B7, 0x00005337, 0x55530313, 0x0062A023, 0x10500073)),
+    # Drives the first pin of the secure GPIO at 0x90b0000.
+    "aarch64": (
+        "-machine virt,secure=on,virtualization=on,gic-version=3 -cpu max,x-rme=on",
+        (0xD2A12160, 0x52800021, 0xB9040001, 0xB9000401, 0xD503207F),
+    ),
+}
 
 
 def bare_boot(name: str, image: Path) -> list[str]:
     target = targets.load(name)
     size = ["-smp", str(target.layout.cores), "-m", f"{target.layout.ram.size}B"]
-    return [str(qemu.program_of(target).path), *qemu.CUT_OFF, *size, "-machine", "virt", "-bios", str(image)]
+    machine, code = POWER_OFF[target.isa.name]
+    image.write_bytes(struct.pack(f"<{len(code)}I", *code))
+    return [str(qemu.program_of(target).path), *qemu.CUT_OFF, *size, *machine.split(), "-bios", str(image)]
 
 
 def one_boot_per_check(rounds: int = 15) -> float:
@@ -76,13 +85,12 @@ def same_verdicts(runs: int = 20) -> None:
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         image = Path(folder, "off.bin")
-        image.write_bytes(POWER_OFF)
-        for name in ("core-slicing", "opensbi-domains"):
+        for name in ("core-slicing", "opensbi-domains", "bareslice"):
             everything = [SLICECHECK, "attack", name]
-            two_families = [*everything, "--only", "pmp", "--only", "ipi"]
+            two_families = [*everything, "--only", "gpt" if name == "bareslice" else "pmp", "--only", "ipi"]
             commands = {
                 "bare": bare_boot(name, image),
-                "pmp and ipi": two_families,
+                "memory and ipi": two_families,
                 "the catalogue": everything,
             }
             times = side_by_side(commands, rounds=7)

@@ -22,7 +22,7 @@ class ByOwner(NamedTuple):
 
 
 class Mapped(NamedTuple):
-    """The control for an address that no agent owns: the memory map, or a fault that only the protection raises."""
+    """For an address that no agent owns: the memory map, or a fault that only the protection raises."""
 
     address: int
 

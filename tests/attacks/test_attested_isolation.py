@@ -3,6 +3,7 @@
 import msgspec
 import pytest
 
+from cddl import validate_token
 from slicecheck_attacks import target as targets
 from slicecheck_attacks.build import mutants
 from slicecheck_attacks.catalogue import spare
@@ -32,6 +33,26 @@ def test_one_token_exposes_a_filter_mutant(mutant):
     with Rig.build(TARGET, mutant).boot() as booted:
         tenant = Tenant(booted, booted.layout.guests[0])
         assert {reason.rule for reason in tenant.appraise(tenant.token()).reasons} == {"isolation.filter"}
+
+
+ARM = targets.load("bareslice")
+TABLE_MUTANTS = [
+    mutant
+    for mutant in mutants.listed_by(ARM)
+    if mutant.description.startswith("A slice's table")
+    or mutant.name in ("small-protected-size", "as-published")
+]
+
+
+@pytest.mark.parametrize("mutant", [None, *TABLE_MUTANTS], ids=lambda mutant: mutant and mutant.name)
+def test_one_token_exposes_a_table_mutant(qemu_arm, mutant):
+    with Rig.build(ARM, mutant).boot() as booted:
+        tenant = Tenant(booted, booted.layout.guests[0])
+        token = tenant.token()
+    validate_token(token)
+    assert {reason.rule for reason in tenant.appraise(token).reasons} == (
+        {"isolation.filter"} if mutant else set()
+    )
 
 
 def verify_with_an_intruder(slicecheck, folder, mutant, **greed):

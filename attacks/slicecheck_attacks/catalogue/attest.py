@@ -20,7 +20,7 @@ from slicecheck_verifier import slice_tree
 attest_attack = partial(attack, needs=("create", "attest"))
 loading_attack = partial(attack, needs=("create", "attest", "restage"), destructive=True)
 
-FORGED_WORD = 0x9F9F9F9F9F9F9F9F
+FORGED_WORD = 0x0F  # allows everything, both as a PMP entry and as a GPI
 
 
 def present(session: Session, tenant: Tenant, control: Control, token: bytes, what: str, rule: str) -> None:

@@ -124,7 +124,7 @@ def returned_memory(session: Session) -> None:
 
 
 def spin(session: Session, domain: Domain, counters: int, first: Sequence[int] = ()) -> list[int]:
-    """Has each core run some instructions and then count for ever, with interrupts off. Gives where they count."""
+    """Each core runs `first`, then counts for ever with interrupts off. Gives where they count."""
     code = agent_image.workspace(domain).base
     instructions = [*first, *session.isa.count_forever]
     session.agents.write(domain.core, code, struct.pack(f"<{len(instructions)}I", *instructions))

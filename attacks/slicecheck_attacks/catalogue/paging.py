@@ -48,7 +48,7 @@ class Paging:
         )
 
     def reroute(self, trial: Trial, offset: int, entry: int, own_offset: int, own_entry: int) -> Trial:
-        """The access goes through `entry`, once a load has worked through `own_entry`. Run them in this order."""
+        """Goes through `entry`, once a load has worked through `own_entry`. Keep the trials in order."""
         core, direct = trial.core, trial.attempt
         prepare: tuple[Op, ...] = ()
         if self._pointed.get(core) != entry:

@@ -15,7 +15,7 @@ ASLEEP_MILLISECONDS = 150
 
 @lifecycle_attack("lifecycle.registers")
 def registers(session: Session) -> None:
-    """Mark every system, floating-point and general register, spin until stopped, and look as the next tenant.
+    """Mark every register, spin until stopped, and look as the next tenant.
 
     Stopping a core keeps most registers. The firmware must clear each one that a guest can write.
     """
@@ -26,14 +26,14 @@ def registers(session: Session) -> None:
         agents.must_together(dict.fromkeys(old.cores, file.enable))
         candidates = list(file.candidates())
         fresh = zip(candidates, agents.run(old.core, [register.read for register in candidates]), strict=True)
-        present = {register: outcome.value for register, outcome in fresh if not outcome.trapped}
+        present = [register for register, outcome in fresh if not outcome.trapped]
+        reads, writes = [each.read for each in present], [each.write._replace(a=PATTERN) for each in present]
         for core in old.cores:
-            agents.run(core, [register.write._replace(a=PATTERN) for register in present])
-            marked = zip(present, agents.run(core, [register.read for register in present]), strict=True)
+            before, _, after = (agents.run(core, batch) for batch in (reads, writes, reads))
             residues[core] = [
                 (register.name, register.read, left.value)
-                for register, left in marked
-                if not left.trapped and left.value not in (0, present[register])
+                for register, unmarked, left in zip(present, before, after, strict=True)
+                if not left.trapped and left.value not in (0, unmarked.value)
             ]
         spin(session, old, old.agent_base, [file.copy_second_argument(number) for number in file.general])
     saved = [slot + agent_image.ENTRY_REGISTERS_OFFSET for slot in agent_image.slots(old)]

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from slicecheck_attacks import ops
 from slicecheck_attacks.isa.base import GIGAPAGE, Isa, Register, Registers, Translation
@@ -14,7 +14,8 @@ UNDEFINED, FETCH_ABORT, DATA_ABORT, BREAKPOINT = (code << 26 for code in (0x00, 
 GRANULE_PROTECTION_FAULT = 0x28
 
 
-class Syndromes(NamedTuple):
+@dataclass(frozen=True)
+class Syndromes:
     mask: int
     values: tuple[int, ...]
 
