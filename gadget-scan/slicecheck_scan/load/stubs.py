@@ -1,0 +1,102 @@
+"""Calls whose meaning is known from the callee's name: imports, thunks, tracing hooks and PLT entries."""
+
+import re
+import struct
+from collections.abc import Iterator
+
+from slicecheck_scan.load.image import PAGE, Region
+from slicecheck_scan.load.link import Linker
+from slicecheck_scan.program import IsaName, Stub
+
+NEVER_RETURN = frozenset(
+    """
+    abort exit _exit _Exit quick_exit thrd_exit pthread_exit err errx verr verrx longjmp _longjmp siglongjmp
+    __longjmp_chk __assert_fail __assert_perror_fail __assert_func __stack_chk_fail __stack_chk_fail_local
+    __chk_fail __fortify_fail __libc_start_main __cxa_throw __cxa_rethrow __cxa_bad_cast __cxa_bad_typeid
+    __cxa_pure_virtual _Unwind_Resume _ZSt9terminatev
+    panic do_exit do_group_exit do_task_dead make_task_dead kthread_exit kthread_complete_and_exit
+    __module_put_and_kthread_exit __module_put_and_exit complete_and_exit rewind_stack_and_make_dead
+    fortify_panic __fortify_panic usercopy_abort __ubsan_handle_builtin_unreachable machine_real_restart
+    cpu_startup_entry stop_this_cpu sbi_hart_hang
+    """.split()  # noqa: SIM905
+)
+_HOOKS = frozenset({"__fentry__", "mcount", "_mcount", "__mcount"})
+_RETURN_THUNK = re.compile(r"(__x86|srso|srso_alias|retbleed|its|call_depth)_return_thunk")
+_RETPOLINE = re.compile(
+    r"(?:__x86_indirect_(?:its_|call_|jump_)?thunk|__llvm_retpoline|__llvm_external_retpoline|__llvm_lvi_thunk)"
+    r"_(r(?:[abcd]x|[sd]i|[sb]p|[89]|1[0-5]))"
+)
+# What GCC and Clang call through for -mharden-sls=blr.
+_SLS_THUNK = re.compile(r"(?:__call_indirect|__llvm_slsblr_thunk)_(x\d+)")
+_STATIC_CALL, _STATIC_CALL_KEY = "__SCT__", "__SCK__"
+
+
+def find_stubs(linker: Linker) -> dict[int, Stub]:
+    stubs = {
+        address: _by_name(name) or Stub("import", name, returns=name not in NEVER_RETURN)
+        for name, address in linker.undefined.items()
+    }
+    for image in linker.images:
+        for address, symbol in image.defined:
+            if not image.regions[symbol.section].executable:
+                continue
+            if stub := _by_name(symbol.name):
+                stubs[address] = stub
+            elif symbol.name.startswith(_STATIC_CALL):
+                key = image.addresses.get(_STATIC_CALL_KEY + symbol.name.removeprefix(_STATIC_CALL))
+                target = int.from_bytes(linker.memory.read(key, 8), "little") if key else 0
+                known = linker.memory.is_code(target)
+                stubs[address] = (
+                    Stub("alias", symbol.name, target=target) if known else Stub("import", symbol.name)
+                )
+    for region in linker.memory.regions:
+        if region.executable and region.name.startswith((".plt", ".iplt")):
+            stubs |= _plt_stubs(linker, region, stubs)
+    return stubs
+
+
+def _by_name(name: str) -> Stub | None:
+    if name in _HOOKS:
+        return Stub("nothing", name)
+    if _RETURN_THUNK.fullmatch(name):
+        return Stub("return", name)
+    if match := _RETPOLINE.fullmatch(name):
+        return Stub("indirect", name, match[1].upper())
+    if match := _SLS_THUNK.fullmatch(name):
+        return Stub("indirect", name, match[1])
+    return None
+
+
+def _plt_stubs(linker: Linker, plt: Region, stubs: dict[int, Stub]) -> dict[int, Stub]:
+    found = {}
+    for offset, slot in _plt_entries(linker.isa, plt):
+        target = int.from_bytes(linker.memory.read(slot, 8), "little")
+        name = f"plt_{plt.shown_address + offset:x}"
+        if target in stubs:
+            found[plt.address + offset] = stubs[target]
+        elif linker.memory.is_code(target):
+            found[plt.address + offset] = Stub("alias", name, target=target)
+    # The entries are not code to scan. A call to one that is not understood shows as a gap.
+    plt.executable = False
+    return found
+
+
+def _plt_entries(isa: IsaName, plt: Region) -> Iterator[tuple[int, int]]:
+    """The offset of each entry, and the GOT slot that it jumps through."""
+    if isa == "x86-64":
+        # [endbr64] [mov $index, %r11d] [bnd] jmp *slot(%rip)
+        jump = re.compile(rb"(?:\xf3\x0f\x1e\xfa)?(?:\x41\xbb....)?\xf2?\xff\x25(....)", re.DOTALL)
+        for offset in range(0, len(plt.data), 8):
+            if match := jump.match(plt.data, offset):
+                yield offset, plt.address + match.end() + int.from_bytes(match[1], "little", signed=True)
+        return
+    words = struct.unpack_from(f"<{len(plt.data) // 4}i", plt.data)
+    for number in range(len(words) - 1):
+        high, low, here = words[number], words[number + 1], plt.address + 4 * number
+        if isa == "riscv64" and high & 0xFFF == 0xE17 and low & 0xFFFFF == 0xE3E03:  # auipc t3; ld t3
+            yield 4 * number, here + (high & -PAGE) + (low >> 20)
+        elif isa == "aarch64" and high & 0x9F00001F == 0x90000010 and low & 0xFFC003FF == 0xF9400211:
+            # [bti c] adrp x16; ldr x17
+            pages = ((high >> 3 & 0x1FFFFC | high >> 29 & 3) ^ 0x100000) - 0x100000
+            landing_pad = number > 0 and words[number - 1] & 0xFFFFFFFF == 0xD503245F
+            yield 4 * (number - landing_pad), (here & -PAGE) + pages * PAGE + 8 * (low >> 10 & 0xFFF)
