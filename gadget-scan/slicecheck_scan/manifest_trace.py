@@ -1,0 +1,56 @@
+"""Lists of functions: plain names, or what ftrace writes."""
+
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from slicecheck_scan.errors import ScanError
+
+LONGEST_LINE = 4096
+
+_NAME = r"(?P<name>[A-Za-z_.$][\w.$@#]*)"
+_MODULE = r"(?: \[\w+\])?"
+_PLAIN = re.compile(rf"{_NAME}(?:\s+#.*)?")
+_TRACED = [
+    re.compile(pattern)
+    for pattern in (
+        rf"\d: (?:function: +)?{_NAME}(?:\+0x\w+/0x\w+)?{_MODULE}(?:\(.*\))?(?: <-.*)?$",  # function
+        rf"(?:^|\|) *{_NAME}{_MODULE}\(.*\)(?: \{{|;)",  # function_graph
+        rf"^{_NAME} \[\w+\]$",  # available_filter_functions, set_ftrace_filter
+        rf"^{_NAME} +\d+ +[\d.]+ us",  # trace_stat/function0
+    )
+]
+# Closing braces, task switches, rules, headings and trace events.
+_NO_FUNCTION = re.compile(r"^\}|\| *(?:\}|/\*|$)|=>|<=|^[- ]+$|^Function +Hit|^cpus=|\d: \w+: |\d: 0x")
+_LOST = re.compile(r"\[LOST (?:\d+ )?EVENTS\]|^# entries-in-buffer/entries-written: (\d+)/(?!\1\b)")
+
+
+class FunctionList(NamedTuple):
+    names: list[str]
+    traced: bool
+    """A trace covers a whole kernel, so most of its functions may be in other files."""
+    lost_events: bool
+
+
+def read(path: Path) -> FunctionList:
+    names: dict[str, None] = {}
+    traced = lost = False
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            for number, text in enumerate(iter(lambda: file.readline(LONGEST_LINE), ""), 1):
+                line = text.strip()
+                if _LOST.search(line):
+                    lost = True
+                elif not line or line.startswith("#"):
+                    continue
+                elif match := _PLAIN.fullmatch(line):
+                    names[match["name"]] = None
+                elif match := next(filter(None, (form.search(line) for form in _TRACED)), None):
+                    names[match["name"]], traced = None, True
+                elif not _NO_FUNCTION.search(line):
+                    raise ScanError(f"{path}:{number} is neither one function's name nor a line of ftrace")
+    except UnicodeDecodeError as error:
+        raise ScanError(f"{path} is not UTF-8 text: save it as UTF-8") from error
+    if not names:
+        raise ScanError(f"{path} lists no function")
+    return FunctionList(list(names), traced, lost)
