@@ -17,6 +17,7 @@ Rule = Literal[
     "unprotected-return",
     "straight-line",
 ]
+GapKind = Literal["undecoded", "indirect-jump", "indirect-call", "unreached-code", "too-complex"]
 OPT_IN_RULES: tuple[Rule, ...] = ("unprotected-indirect-branch", "unprotected-return", "straight-line")
 
 
@@ -70,7 +71,7 @@ class Finding:
 class Gap:
     """Code that could not be decoded or followed."""
 
-    kind: Literal["undecoded", "indirect-jump", "indirect-call", "unreached-code", "too-complex"]
+    kind: GapKind
     function: str
     address: int
     message: str

@@ -1,0 +1,1 @@
+"""Finds bounds checks, and the accesses that speculation past them can reach."""

@@ -1,0 +1,140 @@
+"""Finds what a branch checks, and on which side of it that value is in bounds."""
+
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from slicecheck_scan.flow import values as v
+from slicecheck_scan.flow.values import Node, Value
+
+DEEPEST_CONDITION = 14
+SMALL = 16
+"""Stands for a bound that is not known."""
+ERROR_POINTERS = 1 << 62
+"""A comparison with more than this tells pointers from error codes, and bounds nothing."""
+ORDERINGS = (v.LESS, v.SIGNED_LESS, v.SIGNED_BORROW, v.CARRY)
+TAKEN, NOT_TAKEN = 0, 1
+
+
+class Guard(NamedTuple):
+    kind: Literal["bound", "sign", "equality", "flag"]
+    value: Node
+    side: int
+    """Which successor the branch has for a value that passes."""
+    bound: Value | None = None
+
+    @property
+    def limit(self) -> int | None:
+        return self.bound if isinstance(self.bound, int) else None
+
+
+def outcome(value: Value, assumed: dict[Node, int], depth: int = DEEPEST_CONDITION) -> int | None:
+    """What it comes to under these assumptions, if they decide it."""
+    if isinstance(value, int):
+        return value
+    if value in assumed:
+        return assumed[value]
+    if depth == 0 or value.op == v.OPAQUE or (value.op > v.SELECT and value.op != v.PHI):
+        return None
+    if value.op == v.PHI:
+        possible = (
+            {outcome(each, assumed, min(depth - 1, 6)) for _, each in value.incoming}
+            if value.top <= 1
+            else {None}
+        )
+        return possible.pop() if len(possible) == 1 else None
+    if value.op == v.SELECT and (condition := outcome(value.c, assumed, depth - 1)) is not None:
+        return outcome(value.a if condition else value.b, assumed, depth - 1)
+    a, b = outcome(value.a, assumed, depth - 1), outcome(value.b, assumed, depth - 1)
+    if value.op == v.SELECT:
+        return a if a == b else None
+    if a is not None and b is not None:
+        return v.fold(value.op, value.size, a, b)
+    if value.op == v.AND and 0 in (a, b):
+        return 0
+    return 1 if value.op == v.OR and value.top == 1 and 1 in (a, b) else None
+
+
+def comparisons(condition: Value) -> Iterator[Node]:
+    """Those that a truth value is made of."""
+    seen, pending = set(), [condition]
+    while pending and len(seen) < 64:
+        node = pending.pop()
+        if isinstance(node, int) or node in seen:
+            continue
+        seen.add(node)
+        is_comparison = v.EQUAL <= node.op <= v.SIGNED_BORROW
+        if is_comparison:
+            yield node
+        if node.op != v.LOAD:
+            pending += (
+                part
+                for part in v.operands(node)
+                if part.top <= 1 or (node.op in _PASSING and part.op in _PASSING)
+            )
+
+
+_PASSING = (v.EQUAL, v.AND, v.OR, v.XOR, v.TRUNCATE, v.SELECT)
+
+
+def guards_of(condition: Node) -> Iterator[Guard]:
+    for comparison in comparisons(condition):
+        a, b, size = comparison.a, comparison.b, comparison.size
+        if comparison.op in ORDERINGS:
+            for value, bound in ((a, b), (b, a)):
+                if comparison.op == v.CARRY and isinstance(bound, int):
+                    bound = -bound & v.ONES[size]
+                yield from _bounding(condition, value, bound, size)
+        elif comparison.op == v.EQUAL and isinstance(a, Node) and a.top > 1:
+            if b == 0 and (limit := _limit_by_high_bits(a)) is not None:
+                yield from _bounding(condition, a.a, limit, a.size)
+            elif (unequal := outcome(condition, {comparison: 0})) not in (
+                None,
+                outcome(condition, {comparison: 1}),
+            ):
+                pair = (a.a, a.b) if b == 0 and a.op in (v.SUB, v.XOR) else (a, b)
+                for value, other in (pair, pair[::-1]):
+                    if isinstance(value, Node) and value.sources & v.CONTROLLED and other != 0:
+                        yield Guard("equality", value, NOT_TAKEN if unequal else TAKEN, other)
+
+
+def _limit_by_high_bits(tested: Node) -> int | None:
+    """Compilers turn x < 16 into a test that x >> 4, or x & ~15, is zero."""
+    if isinstance(tested.b, int) and tested.op in (v.RIGHT, v.SIGNED_RIGHT):
+        return (1 << tested.b) - 1
+    if isinstance(tested.b, int) and tested.op == v.AND:
+        low = (tested.b & -tested.b) - 1
+        return low if low and (tested.b | low) >= min(v.top(tested.a), v.ONES[4]) else None
+    return None
+
+
+def _bounding(condition: Node, value: Value, bound: Value, size: int) -> Iterator[Guard]:
+    if isinstance(value, int) or not value.sources & v.CONTROLLED or value.top <= 1:
+        return
+    if isinstance(bound, Node) and is_loop_counter(bound):
+        return
+    known = {bound: SMALL} if isinstance(bound, Node) else {}
+    inside = outcome(condition, known | {value: 0})
+    for kind, wild in (("bound", v.ONES[size] >> 1), ("sign", v.ONES[size])):
+        outside = outcome(condition, known | {value: wild})
+        if outside is not None and inside != outside:
+            is_sign = kind == "sign" and (
+                not isinstance(bound, int) or bound <= v.ONES[size] >> 1 or bound == v.ONES[size]
+            )
+            if isinstance(bound, Node) or bound < ERROR_POINTERS or is_sign:
+                yield Guard(
+                    "sign" if is_sign else "bound",
+                    value,
+                    NOT_TAKEN if outside else TAKEN,
+                    None if is_sign else bound,
+                )
+            return
+
+
+def is_loop_counter(node: Node) -> bool:
+    while (
+        node.op in (v.TRUNCATE, v.EXTEND, v.ADD, v.SUB)
+        and isinstance(node.a, Node)
+        and isinstance(node.b, int)
+    ):
+        node = node.a
+    return node.op == v.PHI and any(before.index >= node.c.index for before, _ in node.incoming)

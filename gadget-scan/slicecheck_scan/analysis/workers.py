@@ -1,0 +1,66 @@
+"""Analyses functions, and then their callees, on every core."""
+
+import gc
+import itertools
+import multiprocessing
+import os
+import signal
+from collections.abc import Callable, Iterable
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
+
+from slicecheck_scan.analysis.function import Analyser
+from slicecheck_scan.analysis.summary import Summary
+
+# Neighbours call the same helpers, so each worker gets runs of them.
+FUNCTIONS_AT_A_TIME = 48
+FEWEST_FOR_WORKERS = 200
+# The graphs are large and short-lived, and looking through them for cycles is slow.
+COLLECT_AFTER_OBJECTS = 200_000
+
+_analyser: Analyser | None = None
+
+
+def _adopt(analyser: Analyser) -> None:
+    global _analyser
+    _analyser = analyser
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
+def _analyse(addresses: list[int]) -> list[Summary]:
+    assert _analyser
+    return list(map(_analyser.analyse, addresses))
+
+
+def analyse_from(
+    analyser: Analyser,
+    starts: Iterable[int],
+    is_followed: Callable[[int], bool],
+    progress: Callable[[int, int], None],
+) -> dict[int, Summary]:
+    summaries: dict[int, Summary] = {}
+    pending, cores, pool = sorted(starts), len(os.sched_getaffinity(0)), None
+    with ExitStack() as stack:
+        stack.callback(gc.set_threshold, *gc.get_threshold())
+        gc.set_threshold(COLLECT_AFTER_OBJECTS)
+        while pending:
+            if pool is None and cores > 1 and len(pending) >= FEWEST_FOR_WORKERS:
+                pool = ProcessPoolExecutor(cores, multiprocessing.get_context("fork"), _adopt, (analyser,))
+                stack.callback(pool.shutdown, cancel_futures=True)
+            runs = [
+                pending[first : first + FUNCTIONS_AT_A_TIME]
+                for first in range(0, len(pending), FUNCTIONS_AT_A_TIME)
+            ]
+            finished = (
+                itertools.chain.from_iterable(pool.map(_analyse, runs))
+                if pool
+                else map(analyser.analyse, pending)
+            )
+            total, callees = len(summaries) + len(pending), set[int]()
+            for summary in finished:
+                summaries[summary.address] = summary
+                callees.update(call.callee for call in summary.calls)
+                progress(len(summaries), total)
+            pending = sorted(filter(is_followed, callees - summaries.keys()))
+    return summaries

@@ -1,0 +1,35 @@
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from slicecheck_scan.flow.values import Graph, Value
+
+Special = Literal["fence", "dsb", "isb", "trap", "plain", "return", "vm-exit"]
+"""`dsb` and `isb` are a fence together. `plain` changes nothing that is tracked."""
+
+
+class Extra(NamedTuple):
+    """An instruction that SLEIGH lacks or that means more than its P-code says."""
+
+    length: int
+    special: Special = "plain"
+    result: str = ""
+    operands: tuple[str, ...] = ()
+    compute: Callable[[Graph, list[Value]], Value] | None = None
+
+
+@dataclass(frozen=True)
+class Isa:
+    language: str
+    lengths: range
+    stack_pointer: str
+    arguments: tuple[str, ...]
+    result: str
+    general: tuple[str, ...]
+    flags: tuple[str, ...]
+    ignored: tuple[str, ...]
+    """Registers whose writes nobody needs."""
+    extra: Callable[[bytes], Extra | None]
+    fence: str
+    """How to write a fence, for advice."""
+    is_page_relative: Callable[[bytes], bool] = lambda _: False

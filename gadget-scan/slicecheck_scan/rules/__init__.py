@@ -1,0 +1,1 @@
+"""Puts what the analysis found into words."""

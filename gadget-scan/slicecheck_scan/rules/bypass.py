@@ -1,0 +1,80 @@
+"""Bounds-check bypass, by the channel through which it leaks. The channels are Kasper's."""
+
+from collections.abc import Callable, Sequence
+
+from slicecheck_scan.analysis.summary import Bypass, Channel
+from slicecheck_scan.findings import Finding, Level, Rule, Step
+from slicecheck_scan.isa.base import Isa
+
+# The rule, its severity, and what the transmitter does.
+CHANNELS: dict[Channel, tuple[Rule, Level, str]] = {
+    "indirect-branch": ("bypass-indirect-branch", "high", "the value loaded is jumped to"),
+    "cache": ("bypass-cache", "high", "the value loaded is used in an address"),
+    "store": ("bypass-store", "high", ""),
+    "port": ("bypass-port", "medium", "the value loaded decides a branch"),
+    "load": ("bypass-load", "medium", ""),
+    "jump-table": ("bypass-jump-table", "low", "a switch jumps to the value loaded"),
+}
+CHECKS: dict[str, tuple[Level, str]] = {
+    "bound": ("high", "a bounds check"),
+    "sign": ("medium", "a check for a negative index"),
+    "equality": ("medium", "a check for equality"),
+    "flag": ("low", "a test of a flag"),
+}
+
+
+def finding(
+    group: Sequence[Bypass], isa: Isa, name_of: Callable[[int], str], entries: tuple[str, ...]
+) -> Finding:
+    """One finding for the accesses that one mask would put right. The worst of them is its witness."""
+    check, sink, calls = min(
+        group,
+        key=lambda each: (
+            list(CHANNELS).index(each.sink.channel),
+            list(CHECKS).index(each.check.kind),
+            each.sink.site,
+            each.check.site,
+        ),
+    )
+    (rule, severity, leak), (confidence, kind) = CHANNELS[sink.channel], CHECKS[check.kind]
+    verb, table = "store to" if sink.channel == "store" else "load from", sink.table
+    place = table.name if table and table.name else "a table"
+    others = len({each.sink.site for each in group}) - 1
+    witness = [
+        Step("source", *check.source),
+        Step("branch", check.site.address, f"{kind} in {name_of(check.site.function)} is mispredicted"),
+        *(Step("call", address, "the value is passed on") for address in calls),
+        Step(
+            "access",
+            sink.site.address,
+            f"out-of-bounds {verb} {place}, {sink.distance + 1} instructions later",
+        ),
+        *([Step("transmitter", sink.transmitter, leak)] if sink.transmitter else []),
+    ]
+    message = (
+        f"{kind} can be bypassed to {verb} {place}"
+        + (leak and f", and {leak}")
+        + f" (and {others} more accesses)" * bool(others)
+    )
+    fix = (
+        "Mask the index after the check, as array_index_nospec does"
+        + (isa.fence and f", or put {isa.fence} there")
+        + "."
+    )
+    if sink.channel == "jump-table":
+        fix = "Build with -fno-jump-tables."
+    shape = f"{verb} {place} by {table.scale if table else 1}"
+    gating = sink.channel != "jump-table"
+    return Finding(
+        rule,
+        name_of(sink.site.function),
+        sink.site.address,
+        message,
+        severity,
+        confidence,
+        gating,
+        tuple(witness),
+        shape,
+        fix,
+        entries,
+    )

@@ -1,0 +1,183 @@
+"""Scans a program: each function once, and then what its entries reach."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+
+from slicecheck_scan.analysis import link, workers
+from slicecheck_scan.analysis.function import Analyser
+from slicecheck_scan.analysis.summary import Bypass, Summary
+from slicecheck_scan.findings import Finding, Gap, Member, Mitigation, Scan, Scope
+from slicecheck_scan.flow import instruction as kinds
+from slicecheck_scan.flow.lifter import Lifter
+from slicecheck_scan.flow.routines import Decoder
+from slicecheck_scan.program import Program
+from slicecheck_scan.rules import bypass, hardening
+
+# Less than this between two functions is taken for padding.
+LEAST_UNREACHED_BYTES = 32
+
+_last_lifter: Lifter | None = None
+
+
+def _lifter_for(program: Program) -> Lifter:
+    """A report disassembles many addresses of one program, and SLEIGH is slow to start."""
+    global _last_lifter
+    if _last_lifter is None or _last_lifter.program is not program:
+        _last_lifter = Lifter(program)
+    return _last_lifter
+
+
+def disassemble(program: Program, address: int) -> str:
+    return _lifter_for(program).disassemble(address)
+
+
+def scan(program: Program, scope: Scope, progress: Callable[[int, int], None] | None = None) -> Scan:
+    decoder = Decoder(_lifter_for(program))
+    decoder.starts.update(entry.address for entry in scope.entries or ())
+    if not program.has_symbols:
+        _discover(decoder)
+
+    def is_followed(address: int) -> bool:
+        return address not in program.stubs and address not in scope.boundaries
+
+    starts = (
+        filter(is_followed, decoder.starts)
+        if scope.entries is None
+        else {entry.address for entry in scope.entries}
+    )
+    summaries = workers.analyse_from(
+        Analyser(decoder, scope), starts, is_followed, progress or (lambda *_: None)
+    )
+    return _Report(decoder, scope, summaries).build()
+
+
+def _discover(decoder: Decoder) -> None:
+    """Without symbols, a function is known by being called."""
+    pending = sorted(decoder.starts)
+    while pending:
+        blocks = (block for address in pending for block in decoder.decode(address).blocks.values())
+        called = {
+            block.callee for block in blocks if block.ending == kinds.CALL and block.callee and not block.stub
+        }
+        pending = sorted(filter(decoder.is_code, called - decoder.starts))
+        decoder.starts.update(pending)
+
+
+class _Report:
+    def __init__(self, decoder: Decoder, scope: Scope, summaries: Mapping[int, Summary]) -> None:
+        self._decoder, self._program, self._scope = decoder, decoder.program, scope
+        self._summaries = dict(sorted(summaries.items()))
+        self._influence = None if scope.entries is None else link.Influence(scope.entries, summaries)
+
+    def _name(self, address: int) -> str:
+        named = self._program.functions.get(address) or self._program.stubs.get(address)
+        return named.name if named else f"sub_{address:x}"
+
+    def _entries(self, function: int, origins: int | None = None) -> tuple[str, ...]:
+        """Those that reach the function and, given some of its sources, control one of them."""
+        if self._influence is None or self._scope.entries is None:
+            return (self._name(function),)
+        chosen = (
+            self._influence.reaching(function)
+            if origins is None
+            else self._influence.controlling(function, origins)
+        )
+        return tuple(
+            self._name(entry.address)
+            for number, entry in enumerate(self._scope.entries)
+            if chosen >> number & 1
+        )
+
+    def _findings(self) -> Iterator[Finding]:
+        # The nearest check of each access, and then the accesses that share a check.
+        nearest: dict[int, Bypass] = {}
+        reaching: defaultdict[int, set[str]] = defaultdict(set)
+        for address, summary in self._summaries.items():
+            for found in link.bypasses_of(summary, self._summaries, self._program.stubs, self._scope.window):
+                if entries := self._entries(address, found.check.sources):
+                    access = found.sink.site.address
+                    reaching[access].update(entries)
+                    nearest[access] = min(nearest.get(access, found), found, key=_rank)
+            for rule, at in summary.weak_spots:
+                yield hardening.finding(rule, self._name(address), at, self._entries(address))
+        groups: defaultdict[object, list[Bypass]] = defaultdict(list)
+        for found in nearest.values():
+            groups[found.check.site, found.sink.channel == "jump-table"].append(found)
+        for group in groups.values():
+            entries = tuple(sorted({entry for found in group for entry in reaching[found.sink.site.address]}))
+            yield bypass.finding(group, self._decoder.lifter.isa, self._name, entries)
+
+    def _gaps(self, uncovered: list[tuple[int, int]]) -> Iterator[Gap]:
+        for address, summary in self._summaries.items():
+            name, entries = (
+                self._name(address),
+                self._entries(address) if summary.gaps or summary.indirect_calls else (),
+            )
+            yield from (Gap(kind, name, at, message, entries) for kind, at, message in summary.gaps)
+            # With every function an entry, whatever is called has been scanned.
+            for at in summary.indirect_calls if self._influence else ():
+                yield Gap(
+                    "indirect-call", name, at, "the targets of this indirect call are not known", entries
+                )
+        unreached = [(start, end) for start, end in uncovered if end - start >= LEAST_UNREACHED_BYTES]
+        if unreached and not self._influence and not self._program.has_symbols:
+            size = sum(end - start for start, end in unreached)
+            yield Gap(
+                "unreached-code",
+                "",
+                unreached[0][0],
+                f"{size} executable bytes in {len(unreached)} places belong to no known function",
+            )
+
+    def _uncovered(self) -> list[tuple[int, int]]:
+        code = [
+            (each.address, each.address + len(each.data))
+            for each in self._program.sections
+            if each.executable
+        ]
+        extents = iter(sorted(extent for summary in self._summaries.values() for extent in summary.extents))
+        holes, extent = [], next(extents, None)
+        for start, end in code:
+            while extent and extent[0] < end:
+                holes += [(start, extent[0])] if extent[0] > start else []
+                start, extent = max(start, extent[1]), next(extents, None)
+            holes += [(start, end)] if start < end else []
+        return holes
+
+    def build(self) -> Scan:
+        summaries, uncovered, name = self._summaries, self._uncovered(), self._name
+        callers = self._influence.callers if self._influence else {}
+        code_bytes = sum(len(section.data) for section in self._program.sections if section.executable)
+        return Scan(
+            findings=sorted(self._findings(), key=lambda finding: (finding.address, finding.rule)),
+            gaps=list(self._gaps(uncovered)),
+            mitigations=[
+                Mitigation(kind, name(address), at)
+                for address, each in summaries.items()
+                for kind, at in each.mitigations
+            ],
+            stub=[
+                Member(
+                    name(address),
+                    address,
+                    each.instructions,
+                    name(caller) if (caller := callers.get(address)) else None,
+                )
+                for address, each in summaries.items()
+            ],
+            functions=len((self._decoder.starts | summaries.keys()) - self._program.stubs.keys()),
+            boundaries=sorted(
+                {
+                    name(call.callee)
+                    for each in summaries.values()
+                    for call in each.calls
+                    if call.callee not in summaries
+                }
+            ),
+            decoded_bytes=code_bytes - sum(end - start for start, end in uncovered),
+            code_bytes=code_bytes,
+        )
+
+
+def _rank(found: Bypass) -> tuple[int, int, int]:
+    return list(bypass.CHECKS).index(found.check.kind), len(found.calls), found.sink.distance
