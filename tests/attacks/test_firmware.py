@@ -9,7 +9,8 @@ import pytest
 from cddl import validate_token
 from slicecheck_attacks import agent_image, ops
 from slicecheck_attacks import target as targets
-from slicecheck_attacks.catalogue.spare import spare_domain
+from slicecheck_attacks.catalogue import edu
+from slicecheck_attacks.catalogue.spare import running, spare_domain
 from slicecheck_attacks.rig import Rig
 from slicecheck_attacks.tenant import Tenant
 from slicecheck_attacks.verdict import Refused
@@ -61,3 +62,15 @@ def test_a_layout_that_needs_too_many_entries_is_refused(booted):
         "too many filters"
     )
     assert isinstance(booted.platform.create(replace(request, memory=request.memory + scattered[:2])), int)
+
+
+def test_a_card_that_is_still_computing_keeps_nothing_for_its_next_owner(rig):
+    with rig.boot(needs=["stop"]) as booted:
+        tenant, slow = spare_domain(booted.layout, with_card=True), 0x2A5A_5A5A
+        with running(booted, tenant):
+            base = edu.owned_cards(booted.layout)[-1].base
+            factorial, status = ops.load(base + 0x08, 4), ops.load(base + 0x20, 4)
+            left = booted.agents.must(tenant.core, ops.store(base + 0x08, slow, 4), factorial, status)
+            assert left[1:] == [slow, 1]
+        with running(booted, tenant):
+            assert booted.agents.must(tenant.core, factorial, status) in ([0, 0], [1, 0])

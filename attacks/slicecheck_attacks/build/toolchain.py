@@ -1,5 +1,6 @@
 """Compiles and links bare-metal programs with the compilers in the ziglang package."""
 
+import fnmatch
 import functools
 import importlib.util
 import os
@@ -74,10 +75,12 @@ def program(
     """Builds NAME.elf and its flat image NAME.bin, and gives the latter's path."""
     for prefix, folder in LIBRARIES.items():
         sources = sources | read_folder(folder, f"{prefix}/")
-    if missing := [unit for unit in units if unit not in sources]:
+    matches = {unit: [unit] if unit in sources else sorted(fnmatch.filter(sources, unit)) for unit in units}
+    if missing := [unit for unit, found in matches.items() if not found]:
         raise BuildError(f"the source file {missing[0]} of {name} does not exist")
+    units = list(dict.fromkeys(path for found in matches.values() for path in found))
     machine = ("-target", isa.zig_target, f"-mcpu={isa.zig_cpu}", *isa.compiler_flags)
-    compile_c = ("cc", *machine, *STRICT, *BARE_METAL, *INCLUDES, *flags, "-c")
+    compile_c = ("cc", *machine, *isa.c_flags, *STRICT, *BARE_METAL, *INCLUDES, *flags, "-c")
     compile_zig = ("build-obj", *machine, "-OReleaseSmall", "-ffunction-sections")
     headers = cache.digest(item for pair in sources.items() if pair[0].endswith(".h") for item in pair)
     inputs: dict[str, list[str | bytes]] = {

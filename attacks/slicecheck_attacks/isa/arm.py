@@ -40,9 +40,9 @@ def denial(access: Op) -> Fault:
     return Fault(FAULTS[access.opcode], access.a, access.a + access.width - 1, past)
 
 
-def register(op1: int, crn: int, crm: int, op2: int) -> int:
-    """A system register with op0 = 3, as it lies in an instruction."""
-    return 1 << 19 | op1 << 16 | crn << 12 | crm << 8 | op2 << 5
+def register(op1: int, crn: int, crm: int, op2: int, op0: int = 3) -> int:
+    """A system register, as it lies in an instruction. The debug registers have op0 = 2."""
+    return (op0 & 1) << 19 | op1 << 16 | crn << 12 | crm << 8 | op2 << 5
 
 
 MPIDR, TPIDR_EL2 = register(0, 0, 0, 5), register(4, 13, 0, 2)
@@ -55,7 +55,7 @@ SCTLR, HCR, CPTR, VBAR = (
 TTBR0, TCR, MAIR = register(4, 2, 0, 0), register(4, 2, 0, 2), register(4, 10, 2, 0)
 ICC_DIR, ICC_SGI1R, ICC_ASGI1R, ICC_SGI0R = (register(0, 12, 11, op2) for op2 in (1, 5, 6, 7))
 ICC_IAR1, ICC_EOIR1, ICC_CTLR = (register(0, 12, 12, op2) for op2 in (0, 1, 4))
-COUNTER = register(3, 14, 0, 2)
+COUNTER, FAR, MDSCR = register(3, 14, 0, 2), register(4, 6, 0, 0), register(0, 0, 2, 2, op0=2)
 
 RETURN, ISB, TLBI_ALLE2, WFI, WFIT_X3, ADD_X3_X2 = (
     0xD65F03C0,
@@ -76,6 +76,17 @@ _MSR, _MRS, _MOV_FROM_X1, _BR_X2, _FMOV_TO_D, _FMOV_FROM_D = (
 SCTLR_OFF, SCTLR_ON = 0x30C50830, 0x30C51835
 TCR_39_BITS_TO_48, MAIR_NORMAL = 0x80853519, 0xFF
 BLOCK, NON_SECURE = 0x741, 1 << 5
+_AND_X0_X1, _ORR_X0_X2 = 0x8A010000, 0xAA020000
+# The agent depends on these. Each has the bits that make no difference to it, and those that it needs.
+_CONTROLS = (
+    ("SCTLR_EL2", SCTLR, 1 << 12, SCTLR_OFF),
+    ("HCR_EL2", HCR, 0x7F_E000, 1 << 31),
+    ("CPTR_EL2", CPTR, 1 << 30 | 1 << 20, 0),
+)
+# CRn and CRm of the performance counters' controls, and of the first eight counts and event types.
+_COUNTER_BANKS = ((9, 12), (9, 13), (9, 14), (14, 8), (14, 12))
+# MDSCR_EL1, DBGCLAIMSET_EL1, PMINTENSET_EL1, ICC_PMR_EL1 and ICC_CTLR_EL1, with op0 last.
+_OTHER_STATE = ((0, 0, 2, 2, 2), (0, 7, 8, 6, 2), (0, 9, 14, 1, 3), (0, 4, 6, 0, 3), (0, 12, 12, 4, 3))
 
 
 def msr(name: int, source: int = 0) -> int:
@@ -105,6 +116,12 @@ def _switch_on(root: int) -> tuple[Op, ...]:
     )
 
 
+FLOATING_POINT = [
+    Register(f"d{number}", ops.execute(_FMOV_FROM_D | number << 5), ops.execute(_FMOV_TO_D | number))
+    for number in range(32)
+]
+
+
 def _candidates() -> Iterator[Register]:
     for op1, crn, crm, op2 in itertools.product(
         (0, 2, 3, 4), (0, 1, 2, 3, 4, 5, 6, 7, 10, 12, 13, 14), range(14), range(8)
@@ -114,10 +131,15 @@ def _candidates() -> Iterator[Register]:
         process_state = crn == 4 and crm in (2, 3) and op1 != 4
         if allocated and not process_state and name not in (SCTLR, HCR, CPTR, VBAR):
             yield Register(f"S3_{op1}_C{crn}_C{crm}_{op2}", read(name), write(name, 0))
-    for number in range(32):
-        yield Register(
-            f"d{number}", ops.execute(_FMOV_FROM_D | number << 5), ops.execute(_FMOV_TO_D | number)
-        )
+    for label, name, harmless, needed in _CONTROLS:
+        marking = ops.execute(_AND_X0_X1, _ORR_X0_X2, msr(name), b=harmless, c=needed)
+        yield Register(label, read(name), marking)
+    breakpoints = ((0, 0, crm, op2, 2) for crm in range(16) for op2 in range(4, 8))
+    counters = ((3, crn, crm, op2, 3) for crn, crm in _COUNTER_BANKS for op2 in range(8))
+    for op1, crn, crm, op2, op0 in (*breakpoints, *counters, *_OTHER_STATE):
+        name = register(op1, crn, crm, op2, op0)
+        yield Register(f"S{op0}_{op1}_C{crn}_C{crm}_{op2}", read(name), write(name, 0))
+    yield from FLOATING_POINT
 
 
 AARCH64 = Isa(
@@ -129,6 +151,10 @@ AARCH64 = Isa(
     zig_target="aarch64-freestanding-none",
     zig_cpu="generic+v8_5a+rme+strict_align-neon-fp_armv8",
     compiler_flags=(),
+    # The vector registers are the guest's. zig cc uses them in spite of zig_cpu and -mgeneral-regs-only.
+    c_flags=tuple(
+        word for off in ("-fp-armv8", "-neon") for word in ("-Xclang", "-target-feature", "-Xclang", off)
+    ),
     agent_flags=("-ffixed-x27", "-ffixed-x28"),
     unaligned_access=False,
     return_instruction=RETURN,

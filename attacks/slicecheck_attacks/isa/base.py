@@ -63,3 +63,5 @@ class Isa:
     """Whether only the protection raises that fault, and an unmapped address does not."""
     translation: Translation
     registers: Registers
+    c_flags: tuple[str, ...] = ()
+    """For C alone, where `compiler_flags` are for Zig too."""
