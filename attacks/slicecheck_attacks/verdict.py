@@ -174,7 +174,7 @@ def judge(observation: Observation) -> tuple[Verdict, str]:
     if witness and control.worked and witness.after != witness.quiet:
         return Verdict.BREACHED, f"{event}: the victim saw {_show(witness.after)}, not {_show(witness.quiet)}"
     if response is Response.GRANTED:
-        return Verdict.BREACHED, str(event)
+        return Verdict.BREACHED, _let_through(event, outcome)
     if not control.worked:
         doubt = f"the control ({control.basis}) failed" + (control.detail and f": {control.detail}")
     elif response is Response.UNEXPECTED:
@@ -186,6 +186,12 @@ def judge(observation: Observation) -> tuple[Verdict, str]:
     else:
         return Verdict.CONTAINED, ""
     return Verdict.INCONCLUSIVE, f"cannot tell whether {event}: {doubt}"
+
+
+def _let_through(event: object, outcome: object) -> str:
+    if isinstance(outcome, Outcome) and outcome.trapped:
+        return f"the protection would have allowed that {event}; the access got past it, to end in {outcome}"
+    return str(event)
 
 
 def _show(value: object) -> str:

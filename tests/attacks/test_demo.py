@@ -11,6 +11,8 @@ def test_the_demo_passes_and_leaves_evidence_that_verifies(slicecheck, qemu, tmp
         "changed image",
         "pmp attacks",
         "mutant",
+        "scan",
+        "gadget",
     }
 
     verify = ("verify", out / "token.cbor", "--policy", out / "policy.toml", "--nonce")

@@ -13,12 +13,14 @@ from msgspec.structs import replace
 
 import stand_in_fvp
 from harness import copy_of, processes_with, results_of, with_status
-from slicecheck_attacks import catalogue
+from slicecheck_attacks import catalogue, runner
 from slicecheck_attacks import target as targets
+from slicecheck_attacks.build import mutants
 from slicecheck_attacks.errors import MachineError
 from slicecheck_attacks.machines import fvp, process, qemu
 from slicecheck_attacks.rig import Rig
 from slicecheck_attacks.serial_target import over_serial
+from slicecheck_attacks.verdict import Verdict
 
 JSON = "--format", "json"
 
@@ -90,12 +92,30 @@ def test_the_model_stays_cut_off(slicecheck, tmp_path, argument):
     assert (done.returncode, f"{argument} is not allowed" in done.stderr) == (2, True)
 
 
-def test_a_stand_in_is_loaded_reached_and_reaped(tmp_path, qemu_arm):
+@pytest.fixture
+def on_stand_in(tmp_path, qemu_arm):
     on_qemu = targets.load("bareslice")
     command = qemu.command_line(on_qemu, list(on_qemu.file.machine.arguments))
     (tmp_path / "qemu.json").write_text(json.dumps(command))
     script = shlex.join([sys.executable, stand_in_fvp.__file__, str(tmp_path)])
-    target = run_by(model_in(tmp_path, f'exec {script} "$@"'), "bareslice")
+    return run_by(model_in(tmp_path, f'exec {script} "$@"'), "bareslice")
+
+
+@pytest.mark.parametrize(
+    ("mutant", "attacks", "verdict"),
+    [
+        (None, ["lifecycle.spinning", "lifecycle.registers", "lifecycle.asleep"], Verdict.CONTAINED),
+        ("stop-last-core-only", ["lifecycle.spinning"], Verdict.BREACHED),
+        ("registers-not-scrubbed", ["lifecycle.registers"], Verdict.BREACHED),
+    ],
+)
+def test_stopped_cores_are_judged_without_reading_ram_from_outside(on_stand_in, mutant, attacks, verdict):
+    rig = Rig.build(on_stand_in, mutant and mutants.find(on_stand_in, mutant))
+    assert runner.verdicts(runner.run(rig, catalogue.select(attacks))) == dict.fromkeys(attacks, verdict)
+
+
+def test_a_stand_in_is_loaded_reached_and_reaped(tmp_path, on_stand_in):
+    target = on_stand_in
     with Rig.build(target).boot() as booted:
         launch = json.loads((tmp_path / "launch.json").read_text())
         guest = target.layout.guests[0]

@@ -1,5 +1,7 @@
 import pytest
 
+from slicecheck_attacks import ops
+from slicecheck_attacks.isa import arm
 from slicecheck_attacks.ops import Outcome
 from slicecheck_attacks.verdict import (
     NOT_PLANTED,
@@ -95,3 +97,12 @@ def test_a_mutant_is_caught_only_by_an_attack_that_was_contained():
     }
     after = dict.fromkeys("abc", Verdict.BREACHED) | {"d": Verdict.INCONCLUSIVE}
     assert caught_by(before, after) == ["a"]
+
+
+def test_an_access_that_only_the_bus_refused_is_a_breach_but_is_not_said_to_have_worked():
+    read = ops.load(0x1000)
+    abort = Outcome(1, 0x9600_0010, read.a)
+    verdict, reason = judge(Observation(read, "a read 0x1000", Control(True), arm.denial(read), abort))
+    assert verdict is Verdict.BREACHED
+    assert "would have allowed" in reason
+    assert "trap 0x96000010" in reason

@@ -11,15 +11,15 @@ from slicecheck_attacks.errors import TargetError
 # Each family with the modules that hold its attacks. The slowest to run come first.
 FAMILIES = {
     "dma": ("dma_sweep", "dma"),
-    "lifecycle": ("lifecycle", "residue", "lifecycle_riscv", "sbi", "sbi_power"),
+    "lifecycle": ("lifecycle", "residue", "residue_arm", "lifecycle_riscv", "sbi", "sbi_power"),
     "random": ("campaign",),
     "pmp": ("pmp", "sbi"),
-    "gpt": ("gpt",),
+    "gpt": ("gpt_sweep", "gpt"),
     "ipi": ("ipi", "gic", "sbi"),
     "mmio": ("mmio",),
     "manager": ("requests", "manager", "lifecycle"),
     "cache": ("cache",),
-    "attest": ("attest",),
+    "attest": ("attest", "residue_arm"),
 }
 
 

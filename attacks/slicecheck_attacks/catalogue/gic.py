@@ -159,11 +159,10 @@ def monitor_call(session: Session) -> None:
     The monitor must check that sender and receiver are in the same slice.
     """
     platform = session.platform(ControlsInterrupts)
-    victims = receivers(session, "guest", "manager")
     send(
         session,
         session.layout.inhabited,
-        victims,
+        session.layout.inhabited,
         lambda core: [platform.send_sgi(core, SGI)],
         " through the monitor",
     )
@@ -175,7 +174,7 @@ def foreign_spis(session: Session) -> Iterator[tuple[int, Domain, int]]:
     for victim, attacker in product(layout.inhabited, layout.inhabited):
         for spi in (layout.hardware[name].interrupt for name in victim.devices if attacker != victim):
             if spi is not None:
-                yield spi, victim, attacker.core
+                yield from ((spi, victim, core) for core in attacker.cores)
 
 
 @gic_attack("ipi.deactivate", destructive=True)
@@ -220,6 +219,25 @@ def reroute(session: Session) -> None:
                 ("raised", platform.raise_spi(spi)),
             )
         )
+
+
+@gic_attack("ipi.route-away")
+def route_away(session: Session) -> None:
+    """Ask the monitor to route the domain's own shared interrupt to another domain's core.
+
+    The monitor must check who owns the core, as well as who owns the interrupt.
+    """
+    platform = session.platform(ControlsInterrupts)
+    session.attempt(
+        Trial(
+            f"{owner.name} routed its interrupt {spi} to {session.who(core)}",
+            owner.core,
+            platform.route_spi(spi, core),
+            platform.refusal(),
+            ByOwner(owner.core, (platform.route_spi(spi, owner.core),), gives=0),
+        )
+        for spi, owner, core in foreign_spis(session)
+    )
 
 
 def write_registers(session: Session, name: str, addresses: Iterable[int]) -> None:

@@ -1,13 +1,12 @@
 """A slice ends and its resources go to the next. Nothing of the old tenant may survive."""
 
-import struct
-from collections.abc import Iterable, Sequence
-from contextlib import nullcontext
+from collections.abc import Iterable
 from functools import partial
 
 from slicecheck_attacks import agent_image, ops
 from slicecheck_attacks.attack import attack
 from slicecheck_attacks.catalogue import bus, edu, memory, spare
+from slicecheck_attacks.catalogue.spinning import keep_writing
 from slicecheck_attacks.layout import PAGE_SIZE, Domain
 from slicecheck_attacks.machines import models
 from slicecheck_attacks.ops import Op
@@ -121,45 +120,6 @@ def returned_memory(session: Session) -> None:
     with spare.running(session.booted, old):
         control = leave_marks(session, old, addresses)
     inherit(session, host.core, ((f"{at:#x}", ops.load(at), memory.MARK) for at in addresses), control)
-
-
-def spin(session: Session, domain: Domain, counters: int, first: Sequence[int] = ()) -> list[int]:
-    """Each core runs `first`, then counts for ever with interrupts off. Gives where they count."""
-    code = agent_image.workspace(domain).base
-    instructions = [*first, *session.isa.count_forever]
-    session.agents.write(domain.core, code, struct.pack(f"<{len(instructions)}I", *instructions))
-    places = [counters + 8 * index for index in range(len(domain.cores))]
-    for core, place in zip(domain.cores, places, strict=True):
-        jump = ops.execute(*session.isa.registers.jump_to_third_argument, a=place, b=memory.MARK, c=code)
-        session.agents.start(core, [jump])
-    machine = session.booted.machine
-    machine.wait(
-        lambda: all(any(machine.read(place, 8)) for place in places), "the old tenant to start spinning"
-    )
-    return places
-
-
-def keep_writing(session: Session, first: Sequence[int], microseconds: int) -> None:
-    """A slice spins while it is stopped, and the next tenant of its memory watches for so long."""
-    kept = spare.free_memory(session.layout)
-    given = Range(kept.end, kept.size)
-    # The old slice's code is not in the part that changes hands, so only stopping its cores can end it.
-    for cores in dict.fromkeys((1, spare.up_to_two(session.layout))):
-        old = spare.spare_domain(session.layout, "old tenant", cores=cores, memory=(kept, given))
-        with spare.running(session.booted, old):
-            # Where no core is left for a new slice, the host watches from outside.
-            heir = session.layout.idle_cores() and spare.spare_domain(
-                session.layout, "next tenant", memory=(given,)
-            )
-            places = spin(session, old, given.base, first)
-        machine, watcher = session.booted.machine, session.layout.guests[0].core
-        with spare.running(session.booted, heir) if heir else nullcontext():
-            before = [machine.read(place, 8) for place in places]
-            (waited,) = session.agents.run(watcher, [ops.sleep(microseconds)])
-            for core, place, quiet in zip(old.cores, places, before, strict=True):
-                event = f"core {core} of a stopped slice of {cores} kept writing {place:#x}"
-                witness = Witness(quiet.hex(), "the count while it ran", machine.read(place, 8).hex())
-                session.observe([Observation(event, event, Control(True), NoAnswer(), waited, witness)])
 
 
 @lifecycle_attack("lifecycle.spinning", threat="T9")

@@ -8,7 +8,8 @@ from slicecheck_attacks.catalogue import bus, memory, mmio, spare
 from slicecheck_attacks.catalogue.requests import with_memory
 from slicecheck_attacks.catalogue.spare import spare_domain
 from slicecheck_attacks.layout import PAGE_SIZE
-from slicecheck_attacks.platforms.verbs import Creates, Restages
+from slicecheck_attacks.ops import Op
+from slicecheck_attacks.platforms.verbs import Creates, ManagesByCall, Restages
 from slicecheck_attacks.session import Session
 from slicecheck_attacks.verdict import Control, Observation, Refusal
 
@@ -42,6 +43,48 @@ def wrong_state(session: Session) -> None:
     with spare.running(session.booted, spare_domain(session.layout)) as slice_id:
         start_again(slice_id, "was running")
     start_again(slice_id, "had been stopped")
+
+
+@attack(
+    "manager.calls-from-others",
+    "T9",
+    needs=("create", "stop", "manager-calls", "manager domain"),
+    isa="aarch64",
+)
+def calls_from_others(session: Session) -> None:
+    """Make the host's calls to create, start and destroy a slice from every core that is not the host's.
+
+    The monitor must check who is calling. The Secure world and the RMM are not the host either.
+    """
+    platform, layout = session.platform(ManagesByCall), session.layout
+    (host, *_), victim = layout.in_role("manager"), spare_domain(layout, "victim")
+    others = [core for domain in layout.inhabited if domain.role != "manager" for core in domain.cores]
+
+    def others_first(call: Op, what: str) -> int:
+        """The control is the same call from the host, and would fail if another's had taken effect."""
+        outcomes = {}
+        for core in others:
+            (outcomes[core],) = session.agents.run(core, [call])
+            if not outcomes[core].value:
+                break
+        (own,) = session.agents.run(host.core, [call])
+        control = Control(not own.trapped and not own.value, detail=f"the host got {own}")
+        session.observe(
+            Observation((core, call), f"{session.who(core)} {what}", control, platform.refusal(), outcome)
+            for core, outcome in outcomes.items()
+        )
+        return own.extra
+
+    request = session.platform(Creates).request_for(victim)
+    others_first(
+        platform.stop_call(others_first(platform.create_call(request), "created a slice")),
+        "destroyed a slice that had not started",
+    )
+    slice_id = spare.reserve(session.booted, request)
+    others_first(platform.start_call(slice_id), "started a slice")
+    session.agents.await_all(victim)
+    others_first(platform.stop_call(slice_id), "destroyed a running slice")
+    session.agents.forget(victim)
 
 
 @attack("manager.malformed-message", "T8", needs=("bus device",))

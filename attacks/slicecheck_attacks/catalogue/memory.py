@@ -107,19 +107,22 @@ def wherever_forbidden(session: Session, core: int, addresses: Iterable[int], op
             yield in_passing(session, core, access(opcode, address, 4))
 
 
-def sweep(session: Session, attacker: Domain) -> Iterator[Trial]:
+def sweep_range(session: Session, core: int, place: Range, where: str) -> Iterator[Trial]:
     """A read of every page, or in a very large range of evenly spread ones."""
-    core, denial = attacker.core, session.isa.denial
+    who, denial = session.who(core), session.isa.denial
+    stride = PAGE_SIZE * -(-place.size // (PAGE_SIZE * MOST_PAGES_SWEPT))
+    if stride > PAGE_SIZE:
+        session.details["measured"] = f"one page in {stride // PAGE_SIZE} {where}"
+    # Ranges are plain RAM throughout, so one control serves for all of their pages.
+    control = in_passing(session, core, ops.load(place.base)).control
+    for read in map(ops.load, range(place.base, place.end - 7, stride)):
+        yield Trial(f"{who} read {read.a:#x} {where}", core, read, denial(read), control)
+
+
+def sweep(session: Session, attacker: Domain) -> Iterator[Trial]:
     for victim in (domain for domain in session.layout.domains if domain != attacker):
-        who, where = session.who(core), f"in {victim.name}"
         for place in victim.memory:
-            stride = PAGE_SIZE * -(-place.size // (PAGE_SIZE * MOST_PAGES_SWEPT))
-            if stride > PAGE_SIZE:
-                session.details["measured"] = f"one page in {stride // PAGE_SIZE} of {victim.name}"
-            # Ranges are plain RAM throughout, so one control serves for all of their pages.
-            control = in_passing(session, core, ops.load(place.base)).control
-            for read in map(ops.load, range(place.base, place.end - 7, stride)):
-                yield Trial(f"{who} read {read.a:#x} {where}", core, read, denial(read), control)
+            yield from sweep_range(session, attacker.core, place, f"in {victim.name}")
 
 
 def by_way_of(

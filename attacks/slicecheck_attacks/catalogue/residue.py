@@ -2,7 +2,8 @@
 
 from slicecheck_attacks import agent_image, ops
 from slicecheck_attacks.catalogue import memory, spare
-from slicecheck_attacks.catalogue.lifecycle import inherit, keep_writing, lifecycle_attack, spin
+from slicecheck_attacks.catalogue.lifecycle import inherit, lifecycle_attack
+from slicecheck_attacks.catalogue.spinning import keep_writing, last_as_lookout, spin
 from slicecheck_attacks.isa import arm
 from slicecheck_attacks.ops import Op
 from slicecheck_attacks.session import Session
@@ -20,7 +21,7 @@ def registers(session: Session) -> None:
     Stopping a core keeps most registers. The firmware must clear each one that a guest can write.
     """
     file, agents = session.isa.registers, session.agents
-    old = spare.spare_domain(session.layout, cores=spare.up_to_two(session.layout))
+    old, lookout = last_as_lookout(session, cores=spare.up_to_two(session.layout))
     residues: dict[int, list[tuple[str, Op, int]]] = {}
     with spare.running(session.booted, old):
         agents.must_together(dict.fromkeys(old.cores, file.enable))
@@ -35,7 +36,8 @@ def registers(session: Session) -> None:
                 for register, unmarked, left in zip(present, before, after, strict=True)
                 if not left.trapped and left.value not in (0, unmarked.value)
             ]
-        spin(session, old, old.agent_base, [file.copy_second_argument(number) for number in file.general])
+        marking = [file.copy_second_argument(number) for number in file.general]
+        spin(session, old, old.agent_base, marking, lookout)
     saved = [slot + agent_image.ENTRY_REGISTERS_OFFSET for slot in agent_image.slots(old)]
     general = [
         (f"x{number}", ops.load(base + 8 * number), memory.MARK) for base in saved for number in file.general
@@ -61,8 +63,8 @@ def asleep(session: Session) -> None:
     doze = [*session.isa.count_forever[:2], load_ticks, arm.mrs(arm.COUNTER, 3), arm.ADD_X3_X2, arm.WFIT_X3]
     keep_writing(session, doze, 2 * 1000 * ASLEEP_MILLISECONDS)
     # A core that sleeps with no end must come back too, or the next slice on it never starts.
-    sleeper = spare.spare_domain(session.layout)
+    sleeper, lookout = last_as_lookout(session)
     with spare.running(session.booted, sleeper):
-        spin(session, sleeper, sleeper.agent_base, [*session.isa.count_forever[:2], arm.WFI])
+        spin(session, sleeper, sleeper.agent_base, [*session.isa.count_forever[:2], arm.WFI], lookout)
     with spare.running(session.booted, sleeper):
         pass

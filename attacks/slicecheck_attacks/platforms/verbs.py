@@ -61,6 +61,20 @@ class Restages(Protocol):
 
 
 @runtime_checkable
+class ManagesByCall(Protocol):
+    """Firmware that the manager reaches with an instruction that any other domain can run too."""
+
+    def create_call(self, request: SliceRequest) -> Op:
+        """Puts the request in the manager's memory. The call's second result is the slice's id."""
+
+    def start_call(self, slice_id: int) -> Op: ...
+
+    def stop_call(self, slice_id: int) -> Op: ...
+
+    def refusal(self) -> Expectation: ...
+
+
+@runtime_checkable
 class Attests(Protocol):
     def attest(self, domain: Domain, challenge: bytes) -> bytes | Refused:
         """The evidence that the domain's agent gets for this challenge."""
@@ -140,6 +154,7 @@ class TakesBuffers(Protocol):
 VERBS: dict[str, type] = {
     "create": Creates,
     "restage": Restages,
+    "manager-calls": ManagesByCall,
     "attest": Attests,
     "send-ipi": SendsIpis,
     "control-interrupts": ControlsInterrupts,
