@@ -1,5 +1,6 @@
-"""One ELF file's tables, read with `struct`: pyelftools takes forty times as long over a kernel module."""
+"""One ELF file's tables, read with `struct`: pyelftools is slow over a kernel module, and rejects U-Boot."""
 
+import io
 import lzma
 import struct
 from dataclasses import dataclass
@@ -11,10 +12,12 @@ from slicecheck_scan.program import IsaName
 
 MAX_FILE_BYTES = 1 << 30
 MAX_UNPACKED_BYTES = 256 << 20
+XZ_MAGIC = b"\xfd7zXZ\0"
 
 ET_REL, ET_EXEC, ET_DYN = 1, 2, 3
 SHT_PROGBITS, SHT_SYMTAB, SHT_STRTAB, SHT_RELA, SHT_NOBITS, SHT_REL, SHT_DYNSYM = 1, 2, 3, 4, 8, 9, 11
 SHT_SYMTAB_SHNDX, SHT_RELR = 18, 19
+SYMBOL_TABLES = (SHT_SYMTAB, SHT_DYNSYM)
 SHF_WRITE, SHF_ALLOC, SHF_EXECINSTR, SHF_TLS, SHF_COMPRESSED = 1, 2, 4, 0x400, 0x800
 STT_NOTYPE, STT_OBJECT, STT_FUNC, STT_SECTION, STT_FILE, STT_TLS, STT_GNU_IFUNC = 0, 1, 2, 3, 4, 6, 10
 STB_LOCAL, STB_GLOBAL, STB_WEAK = 0, 1, 2
@@ -121,14 +124,16 @@ def read_bytes(path: Path) -> bytes:
             raise ScanError(f"{path} is not a regular file")
         if path.stat().st_size > MAX_FILE_BYTES:
             raise ScanError(f"{path} is larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
-        with path.open("rb") as file:
-            packed = file.read(6) == b"\xfd7zXZ\0"
-        if not packed:
-            return path.read_bytes()
-        with lzma.open(path) as unpacked:
-            data = unpacked.read(MAX_UNPACKED_BYTES + 1)
+        data = path.read_bytes()
     except OSError as error:
         raise ScanError(f"cannot read {path}: {error.strerror}") from error
+    return unpack(path, data) if data.startswith(XZ_MAGIC) else data
+
+
+def unpack(path: Path, packed: bytes) -> bytes:
+    try:
+        with lzma.open(io.BytesIO(packed)) as file:
+            data = file.read(MAX_UNPACKED_BYTES + 1)
     except (lzma.LZMAError, EOFError) as error:
         raise ScanError(f"{path} is a truncated or damaged .xz file") from error
     if len(data) > MAX_UNPACKED_BYTES:
@@ -143,6 +148,9 @@ def parse(path: Path, data: bytes) -> Elf:
         raise ScanError(f"{path} is a core dump or another kind of ELF file that is not a program")
     segments = [Segment(*row) for row in struct.iter_unpack("<II6Q", _part(path, data, phoff, 56 * phnum))]
     headers = _section_headers(path, data, shoff, shnum, names) if shoff else []
+    stored = [header for header in headers if header.flags & SHF_ALLOC and header.type != SHT_NOBITS]
+    if sum(header.size for header in stored) > len(data):
+        raise ScanError(f"{path} is damaged: its sections hold more than the file does")
     return Elf(path, data, isa, kind, entry, headers, segments)
 
 

@@ -12,13 +12,18 @@ from pathlib import Path
 from slicecheck_scan.errors import ScanError
 from slicecheck_scan.load import elf
 from slicecheck_scan.load.elf import Elf, ElfSymbol, Header
+from slicecheck_scan.program import Section
 
 PAGE = 0x1000
 ADDRESS_MASK = (1 << 64) - 1
 # Above the constants that code commonly holds, and within reach of a 32-bit absolute relocation.
 _FIRST_ADDRESS = 0x1000_0000
 _PT_GNU_RELRO = 0x6474E552
-_CONSTANT = (".got", ".data.rel.ro", ".rodata", ".init_array", ".fini_array")
+_SET_AT_BOOT = (
+    ("__start_ro_after_init", "__end_ro_after_init"),
+    ("__ro_after_init_start", "__ro_after_init_end"),
+)
+_CONSTANT = (".got", ".data.rel.ro", ".init_array", ".fini_array")
 
 
 @dataclass
@@ -44,6 +49,8 @@ class Region:
 @dataclass
 class Image:
     file: Elf
+    tables: dict[int, list[ElfSymbol]]
+    """The symbol tables, by their sections."""
     bias: int = 0
     """What is added to the addresses of a linked file."""
     regions: dict[int, Region] = field(default_factory=dict)
@@ -51,11 +58,6 @@ class Image:
     @property
     def relocatable(self) -> bool:
         return self.file.type == elf.ET_REL
-
-    @cached_property
-    def tables(self) -> dict[int, list[ElfSymbol]]:
-        kinds = (elf.SHT_SYMTAB, elf.SHT_DYNSYM)
-        return {i: self.file.symbols(i) for i, header in enumerate(self.file.headers) if header.type in kinds}
 
     @cached_property
     def defined(self) -> list[tuple[int, ElfSymbol]]:
@@ -70,6 +72,12 @@ class Image:
     @cached_property
     def addresses(self) -> dict[str, int]:
         return {symbol.name: address for address, symbol in self.defined}
+
+    @cached_property
+    def has_symbols(self) -> bool:
+        tables = (table for i, table in self.tables.items() if self.file.headers[i].type == elf.SHT_SYMTAB)
+        code = {index for index, region in self.regions.items() if region.executable}
+        return any(s.name and s.section in code for table in tables for s in table)
 
     def address_of(self, symbol: ElfSymbol) -> int:
         if symbol.section == elf.SHN_ABS:
@@ -98,6 +106,9 @@ class Image:
     def _is_writable(self, header: Header) -> bool:
         if not header.flags & elf.SHF_WRITE or header.name.startswith(_CONSTANT):
             return False
+        if header.name.startswith(".rodata"):
+            # A kernel keeps variables here that it sets at boot, and only its symbols tell which.
+            return not any(h.type in (elf.SHT_SYMTAB, elf.SHT_RELA) for h in self.file.headers)
         return not any(
             s.type == _PT_GNU_RELRO and s.address <= header.address <= s.address + s.size - header.size
             for s in self.file.segments
@@ -132,6 +143,9 @@ class Memory:
             return b""
         return bytes(region.data[address - region.address : address - region.address + size])
 
+    def pointer_at(self, address: int) -> int:
+        return int.from_bytes(self.read(address, 8), "little")
+
     def write(self, address: int, data: bytes) -> None:
         region = self.at(address)
         if region and address + len(data) <= region.address + len(region.data):
@@ -159,7 +173,7 @@ def blaming(path: Path) -> Iterator[None]:
 
 
 def place_linked(images: list[Image], memory: Memory, notes: list[str]) -> None:
-    """Keeps executables and shared objects at their own addresses, unless they start near zero or can move."""
+    """Keeps executables and shared objects at their own addresses, where those are clear of zero."""
     linked = [(image, _loaded(image.file)) for image in images if not image.relocatable]
     for image, headers in sorted(linked, key=lambda pair: _must_move(pair[0].file, pair[1])):
         lowest = min(header.address for header in headers.values())
@@ -184,6 +198,24 @@ def place_relocatable(images: list[Image], memory: Memory, *, code: bool) -> Non
             if header.flags & elf.SHF_ALLOC and header.is_code == code:
                 alignment = min(max(header.alignment, 16), PAGE)
                 memory.add(image.place(index, memory.next_free(alignment)))
+
+
+def sections(images: list[Image], memory: Memory) -> list[Section]:
+    """What a kernel sets at boot and then protects lies among its constants, but is not one."""
+    variable = [
+        (image.addresses[start], image.addresses[end])
+        for image in images
+        for start, end in _SET_AT_BOOT
+        if start in image.addresses and end in image.addresses
+    ]
+    result = []
+    for region in memory.regions:
+        cuts = {edge for pair in variable for edge in pair if region.address < edge < region.end}
+        for start, end in pairwise(sorted({region.address, *cuts, region.end})):
+            data = bytes(region.data[start - region.address : end - region.address])
+            writable = region.writable or any(low <= start < high for low, high in variable)
+            result.append(Section(start, data, region.executable, writable, end - start))
+    return result
 
 
 def _loaded(file: Elf) -> dict[int, Header]:

@@ -43,6 +43,8 @@ class Linker:
         self.commons: list[Symbol] = []
         self.pointers: set[int] = set()
         """What the dynamic relocations point to."""
+        self.resolvers: dict[int, int] = {}
+        """By GOT slot: the function that chooses what it holds."""
         self._globals: dict[str, int] = {}
         self._slots: dict[int, int] = {}
         self._lay_out()
@@ -172,7 +174,7 @@ class Linker:
                 self._apply_dynamic(image, table)
             elif table.type == elf.SHT_RELR:
                 for offset in _packed_offsets(image.file.contents(table)):
-                    old = int.from_bytes(self.memory.read(offset + image.bias, 8), "little")
+                    old = self.memory.pointer_at(offset + image.bias)
                     self._point(offset + image.bias, old + image.bias)
 
     def _apply_dynamic(self, image: Image, table: Header) -> None:
@@ -192,6 +194,7 @@ class Linker:
                 # Which function the resolver picks is known only at run time.
                 self.pointers.add(addend + image.bias)
                 self.memory.write(place, bytes(8))
+                self.resolvers[place] = addend + image.bias
 
     def _point(self, place: int, target: int) -> None:
         self.memory.write(place, struct.pack("<Q", target & ADDRESS_MASK))

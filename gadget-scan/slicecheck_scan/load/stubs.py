@@ -4,22 +4,26 @@ import re
 import struct
 from collections.abc import Iterator
 
-from slicecheck_scan.load.image import PAGE, Region
+from slicecheck_scan.load.elf import STT_GNU_IFUNC
+from slicecheck_scan.load.image import PAGE, Image, Region
 from slicecheck_scan.load.link import Linker
+from slicecheck_scan.load.static_calls import static_calls
 from slicecheck_scan.program import IsaName, Stub
 
 NEVER_RETURN = frozenset(
     """
-    abort exit _exit _Exit quick_exit thrd_exit pthread_exit err errx verr verrx longjmp _longjmp siglongjmp
+    abort _exit _Exit quick_exit thrd_exit pthread_exit longjmp _longjmp siglongjmp
     __longjmp_chk __assert_fail __assert_perror_fail __assert_func __stack_chk_fail __stack_chk_fail_local
     __chk_fail __fortify_fail __libc_start_main __cxa_throw __cxa_rethrow __cxa_bad_cast __cxa_bad_typeid
     __cxa_pure_virtual _Unwind_Resume _ZSt9terminatev
-    panic do_exit do_group_exit do_task_dead make_task_dead kthread_exit kthread_complete_and_exit
+    panic do_group_exit do_task_dead make_task_dead kthread_exit kthread_complete_and_exit
     __module_put_and_kthread_exit __module_put_and_exit complete_and_exit rewind_stack_and_make_dead
     fortify_panic __fortify_panic usercopy_abort __ubsan_handle_builtin_unreachable machine_real_restart
     cpu_startup_entry stop_this_cpu sbi_hart_hang
     """.split()  # noqa: SIM905
 )
+# A program may well define functions of these names that do return.
+_IMPORTS_THAT_NEVER_RETURN = NEVER_RETURN | {"exit", "do_exit", "err", "errx", "verr", "verrx"}
 _HOOKS = frozenset({"__fentry__", "mcount", "_mcount", "__mcount"})
 _RETURN_THUNK = re.compile(r"(__x86|srso|srso_alias|retbleed|its|call_depth)_return_thunk")
 _RETPOLINE = re.compile(
@@ -28,27 +32,24 @@ _RETPOLINE = re.compile(
 )
 # What GCC and Clang call through for -mharden-sls=blr.
 _SLS_THUNK = re.compile(r"(?:__call_indirect|__llvm_slsblr_thunk)_(x\d+)")
-_STATIC_CALL, _STATIC_CALL_KEY = "__SCT__", "__SCK__"
+# call over a trap of pause and lfence, to mov %reg, (%rsp) or lea 8(%rsp), %rsp, and ret
+_THUNK_START = re.compile(rb"\xe8(.)\0\0\0\xf3\x90\x0f\xae\xe8", re.DOTALL)
+_THUNK_END = re.compile(rb"(?:([\x48\x4c])\x89([\x04\x0c\x14\x1c\x2c\x34\x3c])\x24|\x48\x8d\x64\x24\x08)\xc3")
+_X86_REGISTERS = ("RAX", "RCX", "RDX", "RBX", "RSP", "RBP", "RSI", "RDI", *(f"R{n}" for n in range(8, 16)))
 
 
 def find_stubs(linker: Linker) -> dict[int, Stub]:
     stubs = {
-        address: _by_name(name) or Stub("import", name, returns=name not in NEVER_RETURN)
+        address: _by_name(name) or Stub("import", name, returns=name not in _IMPORTS_THAT_NEVER_RETURN)
         for name, address in linker.undefined.items()
     }
     for image in linker.images:
         for address, symbol in image.defined:
-            if not image.regions[symbol.section].executable:
-                continue
-            if stub := _by_name(symbol.name):
+            if image.regions[symbol.section].executable and (stub := _by_name(symbol.name)):
                 stubs[address] = stub
-            elif symbol.name.startswith(_STATIC_CALL):
-                key = image.addresses.get(_STATIC_CALL_KEY + symbol.name.removeprefix(_STATIC_CALL))
-                target = int.from_bytes(linker.memory.read(key, 8), "little") if key else 0
-                known = linker.memory.is_code(target)
-                stubs[address] = (
-                    Stub("alias", symbol.name, target=target) if known else Stub("import", symbol.name)
-                )
+        if linker.isa == "x86-64" and not image.has_symbols:
+            stubs |= dict(_unnamed_thunks(image))
+        stubs |= static_calls(image, linker)
     for region in linker.memory.regions:
         if region.executable and region.name.startswith((".plt", ".iplt")):
             stubs |= _plt_stubs(linker, region, stubs)
@@ -67,13 +68,29 @@ def _by_name(name: str) -> Stub | None:
     return None
 
 
+def _unnamed_thunks(image: Image) -> Iterator[tuple[int, Stub]]:
+    for region in (region for region in image.regions.values() if region.executable):
+        for start in _THUNK_START.finditer(region.data):
+            end = _THUNK_END.match(region.data, start.start() + 5 + start[1][0])
+            if end and end[1]:
+                register = _X86_REGISTERS[(end[1][0] & 4) << 1 | end[2][0] >> 3]
+                yield region.address + start.start(), Stub("indirect", "retpoline", register)
+            elif end:
+                yield region.address + start.start(), Stub("return", "return thunk")
+
+
 def _plt_stubs(linker: Linker, plt: Region, stubs: dict[int, Stub]) -> dict[int, Stub]:
     found = {}
+    chosen_late = {a: s.name for i in linker.images for a, s in i.defined if s.type == STT_GNU_IFUNC}
     for offset, slot in _plt_entries(linker.isa, plt):
-        target = int.from_bytes(linker.memory.read(slot, 8), "little")
+        target = linker.memory.pointer_at(slot)
         name = f"plt_{plt.shown_address + offset:x}"
         if target in stubs:
             found[plt.address + offset] = stubs[target]
+        elif slot in linker.resolvers or target in chosen_late:
+            found[plt.address + offset] = Stub(
+                "import", chosen_late.get(linker.resolvers.get(slot, target), name)
+            )
         elif linker.memory.is_code(target):
             found[plt.address + offset] = Stub("alias", name, target=target)
     # The entries are not code to scan. A call to one that is not understood shows as a gap.

@@ -14,8 +14,8 @@ from slicecheck_scan.load.elf import ElfSymbol
 from slicecheck_scan.load.image import Image
 from slicecheck_scan.program import Stub, Symbol
 
-_COLD = re.compile(r"\.cold(\.\d+)?$")
-_CLONE = re.compile(r"(\.(isra|constprop|part|llvm|lto_priv|__uniq|localalias|specialized)(\.\d+)?|\.\d+)+$")
+_COLD = re.compile(r"(\.cold(\.\d+)?|\.o\.unlikely)$")
+_CLONE = re.compile(r"(\.(isra|constprop|part|llvm|lto_priv|__uniq|localalias|specialized|\d+)){1,12}$")
 # Assemblers' own labels, mapping symbols, and the padding that Linux puts before each function.
 _NOT_AN_ENTRY = (".L", "$", "__pfx_", "__cfi_")
 _BOUNDARY = re.compile(r"_+([se]\w*text|\w+_(start|end|begin)|(start|stop|end)_\w+)")
@@ -44,8 +44,10 @@ class Names:
     def __init__(self, images: list[Image], stubs: dict[int, Stub]) -> None:
         self.functions: dict[int, Symbol] = {}
         self.cold_parts: list[Symbol] = []
+        self._uses: Counter[str] = Counter()
         self._imports = {stub.name for stub in stubs.values() if stub.kind == "import"}
         self._labels: defaultdict[str, dict[int, Symbol]] = defaultdict(dict)
+        self._clones: defaultdict[str, dict[int, Symbol]] = defaultdict(dict)
         candidates: defaultdict[int, list[_Candidate]] = defaultdict(list)
         for image in images:
             self._collect(image, candidates)
@@ -75,6 +77,8 @@ class Names:
                 candidates[address].append(_Candidate(symbol, owner))
                 for label in {symbol.name, f"{owner}:{symbol.name}", f"{file_name}:{symbol.name}"}:
                     self._labels[label][address] = named
+                    if clone := _CLONE.search(label):
+                        self._clones[label[: clone.start()]][address] = named
 
     def _choose(self, candidates: dict[int, list[_Candidate]]) -> None:
         best = {address: min(found, key=_preference) for address, found in sorted(candidates.items())}
@@ -87,26 +91,24 @@ class Names:
             or not (address in inside or _BOUNDARY.fullmatch(candidate.symbol.name))
         }
         uses = Counter(candidate.symbol.name for candidate in chosen.values())
-        seen: Counter[str] = Counter()
         for address, (symbol, source) in chosen.items():
             name = symbol.name if uses[symbol.name] == 1 else f"{source}:{symbol.name}"
-            seen[name] += 1
-            self.add(Symbol(name if seen[name] == 1 else f"{name}#{seen[name]}", address, symbol.size))
+            self.add_unique(Symbol(name, address, symbol.size))
 
-    def add(self, function: Symbol) -> None:
+    def add_unique(self, function: Symbol) -> None:
+        self._uses[function.name] += 1
+        if self._uses[function.name] > 1:
+            function = function._replace(name=f"{function.name}#{self._uses[function.name]}")
         self.functions[function.address] = self._labels[function.name][function.address] = function
 
     def matching(self, name: str) -> list[Symbol]:
         """Every function of that name, with the clones that the compiler has made of it."""
-        found = dict(self._labels.get(name, {}))
-        for label, symbols in self._labels.items():
-            if label.startswith(name + ".") and _CLONE.fullmatch(label, len(name)):
-                found |= symbols
+        found = self._labels.get(name, {}) | self._clones.get(name, {})
         return [self.functions.get(address, symbol) for address, symbol in sorted(found.items())]
 
     def only(self, name: str) -> Symbol:
         exact = [self.functions.get(a, symbol) for a, symbol in self._labels.get(name, {}).items()]
-        found = [symbol for symbol in exact if symbol.name == name] or exact or self.matching(name)
+        found = exact or self.matching(name)
         if len(found) == 1:
             return found[0]
         if found:
