@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from slicecheck.main import install_advice, missing_modules
 from slicecheck.report.attacks import attack_result, mutant_result
 from slicecheck.report.model import Result, Status, overall
 from slicecheck.report.output import progress
@@ -37,7 +38,17 @@ def run(out: Path | None) -> list[Result]:
     progress("attacking it from inside its slices")
     results += _attack(rig)
     progress("weakening the firmware on purpose, and attacking it again")
-    return [*results, _catch_mutant(target)]
+    return [*results, _catch_mutant(target), *_scan(target)]
+
+
+def _scan(target: targets.Target) -> Iterator[Result]:
+    if missing_modules("scan"):
+        yield Result("scan", TARGET, "skip", f"this step needs the extra `scan`: {install_advice('scan')}")
+        return
+    from slicecheck import demo_scan
+
+    progress("scanning the firmware for speculation gadgets, with and without an index mask")
+    yield from demo_scan.run(target)
 
 
 def _rejection(name: str, what: str, appraisal: Appraisal, rule: str) -> Result:

@@ -4,6 +4,7 @@ from enum import IntEnum
 
 from slicecheck.report.model import Status
 from slicecheck_attacks.errors import HarnessError, TargetError
+from slicecheck_scan.errors import ScanError
 from slicecheck_verifier.errors import VerifierError
 
 
@@ -25,7 +26,7 @@ def for_status(status: Status) -> Exit:
 
 def for_error(error: Exception) -> tuple[Exit, str]:
     """The exit code and the one line to print. A fault of our own must not look like a verdict."""
-    if isinstance(error, UsageError | VerifierError | TargetError):
+    if isinstance(error, UsageError | VerifierError | TargetError | ScanError):
         return Exit.USAGE, str(error)
     if isinstance(error, OSError) and error.filename is not None:
         return Exit.USAGE, f"{error.filename}: {error.strerror}"

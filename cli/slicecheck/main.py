@@ -19,7 +19,7 @@ class Entry(NamedTuple):
 
 
 COMMANDS = {
-    "demo": Entry("Attest a slice, verify it and attack it, on QEMU.", "attacks"),
+    "demo": Entry("Attest a slice, verify it, attack it on QEMU, and scan its firmware.", "attacks"),
     "doctor": Entry("Say what is installed and how to get the rest."),
     "inspect": Entry("Show what a piece of evidence claims."),
     "measure": Entry("Compute reference values from a build's files."),
@@ -32,8 +32,12 @@ COMMANDS = {
     "agent": Entry("Export the agent for your own boot image.", "attacks"),
     "attack": Entry("Attack a target from inside its domains.", "attacks"),
     "replay": Entry("Bring a saved breach about again.", "attacks"),
+    "scan": Entry("Look for speculation gadgets in ELF files.", "scan"),
 }
-EXTRA_MODULES = {"attacks": ("elftools", "platformdirs", "qemu", "unidiff", "ziglang")}
+EXTRA_MODULES = {
+    "attacks": ("elftools", "platformdirs", "qemu", "unidiff", "ziglang"),
+    "scan": ("elftools", "pypcode"),
+}
 
 
 def install_advice(extra: str) -> str:
@@ -74,7 +78,7 @@ class LazyGroup(click.Group):
 @click.group(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="slicecheck")
 def cli() -> None:
-    """Verify a slice's evidence, and test that a platform confines a hostile slice.
+    """Verify a slice's evidence, test that a platform confines a hostile slice, and scan for gadgets.
 
     Exit codes: 0 all passed, 1 something failed, 2 bad usage, 3 inconclusive or nothing ran.
     """

@@ -1,6 +1,7 @@
 """Baselines: what a scan found, in terms that survive recompiling and relinking."""
 
 import os
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -42,7 +43,8 @@ def fingerprint(item: Finding | Gap) -> tuple[str, str]:
     """Accepting a finding that does not gate must not accept it once it does."""
     if isinstance(item, Gap):
         return plain_name(item.function), item.kind
-    return plain_name(item.function), f"{item.rule} {item.shape}{'' if item.gating else ' (not gating)'}"
+    shape = re.sub(r"\.\d+\b", "", item.shape)  # Compilers number a function's static tables.
+    return plain_name(item.function), f"{item.rule} {shape}{'' if item.gating else ' (not gating)'}"
 
 
 def _counts(keys: Iterable[tuple[str, str]]) -> Counts:

@@ -3,6 +3,7 @@
 import difflib
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from fnmatch import filter as matching
 
@@ -36,6 +37,9 @@ class Functions:
             return self.by_name[name]
         if "*" in name:
             return {address for match in matching(self.by_name, name) for address in self.by_name[match]}
+        if name.startswith("0x"):
+            with suppress(ScanError):
+                return {self.loaded.function_named(name).address}
         return {symbol.address for symbol in self.loaded.functions_named(name)}
 
 
@@ -56,7 +60,7 @@ def _require(what: str, names: Iterable[str], indexes: list[Functions]) -> None:
         if any(name in index.imports for index in indexes):
             advice = ": it is imported, so give the file that defines it too"
         elif not any(index.loaded.program.has_symbols for index in indexes):
-            advice = ", which have no symbols"
+            advice = ", which have no symbols: give its address, as 0xADDRESS"
         else:
             close = difflib.get_close_matches(name, [n for index in indexes for n in index.by_name], 1, 0.8)
             advice = f"; did you mean {close[0]}?" if close else ""
@@ -104,6 +108,6 @@ def _scope(index: Functions, manifest: Manifest, base: Scope) -> Scope:
         entries=entries,
         # Otherwise a broad boundary could switch an entry off unnoticed.
         boundaries=boundaries - {entry.address for entry in entries or ()},
-        fields=tuple(map(index.loaded.field, manifest.fields)),
+        fields=tuple(index.loaded.field(name) for name in manifest.fields),
         guest_registers=manifest.guest_registers,
     )

@@ -6,7 +6,7 @@ import re
 _ADDED = re.compile(
     r"^[^:]+:(?!:)|(?:\.(?:isra|constprop|part|cold|lto_priv|localalias|llvm|specialized|__uniq|\d+)|#\d+)+$"
 )
-_UNNAMED = re.compile(r"sub_[0-9a-f]+")
+_UNNAMED = re.compile(r"(sub_[0-9a-f]+)?")
 UNNAMED = "(no symbol)"
 
 

@@ -18,7 +18,7 @@ from slicecheck.report.output import finish, progress, report_options
 )
 @report_options
 def command(out: Path | None, output_format: str, output: Path | None) -> None:
-    """Attest a slice, verify it and attack it, on QEMU.
+    """Attest a slice, verify it, attack it on QEMU, and scan its firmware.
 
     \b
     Example:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import click
 
-from slicecheck.report.model import Report, Result, Status
+from slicecheck.report.model import Report, Status
 
 COLOURS: dict[Status, str] = {
     "fail": "red",
@@ -34,17 +34,18 @@ def lines(report: Report) -> Iterator[str]:
     for name, result in zip(names, results, strict=True):
         status = click.style(result.status.upper().ljust(status_width), fg=COLOURS[result.status])
         yield f"{status}  {name:{name_width}}  {printable(result.message)}"
-        yield from (f"{'':{status_width}}    {printable(line)}" for line in _further_lines(result))
+        yield from (f"{'':{status_width}}    {printable(line)}" for line in _further_lines(result.details))
+    yield from map(printable, _further_lines(report.details))
     counts = Counter(result.status for result in results)
     summary = ", ".join(f"{count} {status}" for status, count in counts.items()) or "nothing ran"
     yield f"{report.command}: {click.style(report.status, fg=COLOURS[report.status])} ({summary})"
 
 
-def _further_lines(result: Result) -> Iterator[str]:
+def _further_lines(details: dict[str, object]) -> Iterator[str]:
     for key in ("reasons", "notes"):
-        items = result.details.get(key)
+        items = details.get(key)
         if isinstance(items, list | tuple):
             yield from map(str, items)
     for key in ("advice", "replay"):
-        if result.details.get(key):
-            yield f"{key}: {result.details[key]}"
+        if details.get(key):
+            yield f"{key}: {details[key]}"

@@ -22,6 +22,9 @@ _HEAD = re.compile(
 _BUG = re.compile(r"BUG: KASAN: .*? in (?:dfs\$)?([\w.$]+)(\+0x[0-9a-f]+)?(?:.*?[ (]([\w./-]+:\d+))?")
 
 
+SourceLine = Callable[[int], tuple[str, int] | None]
+
+
 class Report(NamedTuple):
     rule: Rule
     function: str
@@ -82,10 +85,11 @@ class Merged(NamedTuple):
     """Reports in functions outside the stub."""
 
 
-def _same_place(report: Report, finding: Finding, source_line: Callable[[int], str | None]) -> bool:
+def _same_place(report: Report, finding: Finding, source_line: SourceLine) -> bool:
     """By function alone, unless both sides know the line."""
     uses = [step.address for step in finding.witness if step.role in ("access", "transmitter")]
-    ours = {PurePosixPath(line).name for line in map(source_line, [finding.address, *uses]) if line}
+    lines = filter(None, map(source_line, [finding.address, *uses]))
+    ours = {f"{PurePosixPath(file).name}:{number}" for file, number in lines}
     return not (report.line and ours) or PurePosixPath(report.line).name in ours
 
 
@@ -94,7 +98,7 @@ def _same_kind(report: Report, finding: Finding) -> bool:
     return report.rule == finding.rule or (report.rule == "bypass-load" and finding.rule in CHANNELS.values())
 
 
-def merge(scan: Scan, log: Log, source_line: Callable[[int], str | None]) -> Merged:
+def merge(scan: Scan, log: Log, source_line: SourceLine) -> Merged:
     """What Kasper saw happen always gates, whether or not we found it too."""
     stub = {plain_name(member.name): member for member in scan.stub}
     by_function = defaultdict(list)
