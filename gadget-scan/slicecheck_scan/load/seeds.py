@@ -30,7 +30,7 @@ def add_unnamed_functions(image: Image, linker: Linker, names: Names, stubs: dic
                 starts |= set(
                     map(memory.pointer_at, range(region.address, region.address + len(region.data), 8))
                 )
-            elif region.name in (".init", ".fini"):
+            elif region.name.startswith((".text", ".init", ".fini")) and any(region.data[:4]):
                 starts.add(region.address)
     known = [*names.functions.values(), *names.cold_parts]
     inside = Extents([*known, *(Symbol("", address, size) for address, size in sizes.items())])
