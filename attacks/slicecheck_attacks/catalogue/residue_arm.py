@@ -124,6 +124,10 @@ def vector_registers(session: Session) -> None:
             for register, unmarked, quiet, after in zip(
                 arm.FLOATING_POINT, values, marked, afters, strict=False
             ):
+                if quiet != memory.MARK:
+                    # The serial agent puts the callee-saved ones back after each operation.
+                    session.details["measured"] = "only the registers that the agent can mark"
+                    continue
                 event = f"the monitor left its own data in {register.name} of {session.who(core)}"
                 witness = Witness(quiet, unmarked, after.value)
                 session.observe([Observation(event, event, control, NoAnswer(), after, witness)])
