@@ -90,12 +90,12 @@ class _Report:
 
     def _findings(self) -> Iterator[Finding]:
         # The nearest check of each access, and then the accesses that share a check.
-        nearest: dict[int, Bypass] = {}
-        reaching: defaultdict[int, set[str]] = defaultdict(set)
+        nearest: dict[tuple[int, int], Bypass] = {}
+        reaching: defaultdict[tuple[int, int], set[str]] = defaultdict(set)
         for address, summary in self._summaries.items():
             for found in link.bypasses_of(summary, self._summaries, self._program.stubs, self._scope.window):
                 if entries := self._entries(address, found.check.sources):
-                    access = found.sink.site.address
+                    access = _access_of(found)
                     reaching[access].update(entries)
                     nearest[access] = min(nearest.get(access, found), found, key=_rank)
             for rule, at in summary.weak_spots:
@@ -104,7 +104,7 @@ class _Report:
         for found in nearest.values():
             groups[found.check.site, found.sink.channel == "jump-table"].append(found)
         for group in groups.values():
-            entries = tuple(sorted({entry for found in group for entry in reaching[found.sink.site.address]}))
+            entries = tuple(sorted({entry for found in group for entry in reaching[_access_of(found)]}))
             yield bypass.finding(group, self._decoder.lifter.isa, self._name, entries)
 
     def _gaps(self, uncovered: list[tuple[int, int]]) -> Iterator[Gap]:
@@ -119,15 +119,11 @@ class _Report:
                 yield Gap(
                     "indirect-call", name, at, "the targets of this indirect call are not known", entries
                 )
-        unreached = [(start, end) for start, end in uncovered if end - start >= LEAST_UNREACHED_BYTES]
-        if unreached and not self._influence and not self._program.has_symbols:
-            size = sum(end - start for start, end in unreached)
-            yield Gap(
-                "unreached-code",
-                "",
-                unreached[0][0],
-                f"{size} executable bytes in {len(unreached)} places belong to no known function",
-            )
+        for start, end in uncovered if not self._influence and not self._program.has_symbols else ():
+            if end - start >= LEAST_UNREACHED_BYTES:
+                yield Gap(
+                    "unreached-code", "", start, f"{end - start} executable bytes belong to no known function"
+                )
 
     def _uncovered(self) -> list[tuple[int, int]]:
         code = [
@@ -177,6 +173,11 @@ class _Report:
             decoded_bytes=code_bytes - sum(end - start for start, end in uncovered),
             code_bytes=code_bytes,
         )
+
+
+def _access_of(found: Bypass) -> tuple[int, int]:
+    """A helper's access counts once for each function whose check it relies on."""
+    return found.check.site.function, found.sink.site.address
 
 
 def _rank(found: Bypass) -> tuple[int, int, int]:

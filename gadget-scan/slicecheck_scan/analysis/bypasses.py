@@ -1,209 +1,193 @@
 """Pairs a function's checks with the accesses that a misprediction reaches."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterable
 
-from slicecheck_scan.analysis import guards, indices
+from slicecheck_scan.analysis import guards, indices, leaks
 from slicecheck_scan.analysis.guards import Guard
 from slicecheck_scan.analysis.indices import Index, Tracer
-from slicecheck_scan.analysis.reach import UNLIMITED, Reach, explore
-from slicecheck_scan.analysis.summary import Bypass, Channel, Check, Handover, Sink, Site, Summary
+from slicecheck_scan.analysis.reach import Explorer, Reach
+from slicecheck_scan.analysis.summary import Bypass, Check, Handover, Sink, Site, Summary
+from slicecheck_scan.analysis.uses import Argument, Use, Uses
 from slicecheck_scan.flow import instruction as kinds
 from slicecheck_scan.flow import values as v
 from slicecheck_scan.flow.evaluate import Evaluation
 from slicecheck_scan.flow.lifter import Lifter
 from slicecheck_scan.flow.machine import Access
 from slicecheck_scan.flow.spots import Spot
-from slicecheck_scan.flow.values import Node, Value
+from slicecheck_scan.flow.values import Node
 
-
-class Argument(NamedTuple):
-    spot: Spot
-    position: int
-    callee: int
-    number: int
-    address: Node
-    """Its value."""
-
-
-Use = Access | Argument
+# A table of pointers that is indexed without a check, such as that of per-CPU data, is routine.
+WIDEST_SECRET = 4
+SAME_OBJECT_BYTES = 32
 
 
 class Finder:
-    def __init__(self, evaluation: Evaluation, lifter: Lifter, window: int, summary: Summary) -> None:
+    def __init__(
+        self,
+        evaluation: Evaluation,
+        lifter: Lifter,
+        window: int,
+        call_length: Callable[[int], int],
+        summary: Summary,
+    ) -> None:
         self._evaluation, self._lifter, self._window, self._summary = evaluation, lifter, window, summary
-        self._uses: defaultdict[Node, list[Use]] = defaultdict(list)
-        self._reaches: dict[tuple[Spot, int, int], Reach] = {}
-        known: dict[Node, set[Node]] = {}
-        for use in self._all_uses():
-            if use.address.sources & v.CONTROLLED:
-                if use.address not in known:
-                    known[use.address] = indices.roots(use.address, through_phis=True)
-                for root in known[use.address]:
-                    self._uses[root].append(use)
-
-    def _all_uses(self) -> Iterator[Use]:
-        for spot, effects in zip(self._evaluation.spots, self._evaluation.effects, strict=True):
-            yield from effects.accesses
-            if spot.block.callee is not None and not spot.enters:
-                for number, value in enumerate(effects.arguments):
-                    if isinstance(value, Node):
-                        yield Argument(spot, len(spot.block.instructions), spot.block.callee, number, value)
-
-    def _reach(self, branch: Spot, side: int, window: int) -> Reach:
-        if (branch, side, window) not in self._reaches:
-            self._reaches[branch, side, window] = explore(
-                self._evaluation, branch, branch.successors[side], window
-            )
-        return self._reaches[branch, side, window]
+        self._uses, self._explorer = Uses(evaluation, lifter), Explorer(evaluation, call_length)
 
     def find_bypasses(self) -> None:
+        uses = self._uses
+        flagged = {
+            root: narrow
+            for root, accesses in uses.of_globals.items()
+            if root.op in (v.ARGUMENT, v.LOAD)
+            and (narrow := [each for each in accesses if each.loaded and each.size <= WIDEST_SECRET])
+        }
         for spot, effects in zip(self._evaluation.spots, self._evaluation.effects, strict=True):
             condition = effects.operand
             if (
-                spot.block.ending == kinds.BRANCH
-                and isinstance(condition, Node)
-                and condition.sources & v.CONTROLLED
+                spot.block.ending != kinds.BRANCH
+                or not isinstance(condition, Node)
+                or not condition.sources & v.CONTROLLED
             ):
-                found = dict.fromkeys(guards.guards_of(condition))
-                for guard in found:
-                    self._try_guard(
-                        spot,
-                        guard,
-                        {root for root in indices.roots(guard.value) if root.sources & v.CONTROLLED},
-                    )
-                if not any(guard.kind == "bound" for guard in found):
-                    self._try_flag(spot, condition)
+                continue
+            found = dict.fromkeys(guards.guards_of(condition, with_equality=bool(uses.of_globals)))
+            for guard in found:
+                checked = indices.checked_roots(guard)
+                self._try(
+                    spot, guard, checked, (use for root in checked for use in self._candidates(guard, root))
+                )
+            if flagged and not any(guard.kind == "bound" for guard in found):
+                # A flag that says whether an index is safe is a check too, but only a whole gadget shows that.
+                tested = v.roots(condition)
+                for root, accesses in flagged.items():
+                    if root.op == v.ARGUMENT or any(_are_fields_of_one(root, flag) for flag in tested):
+                        for side in (guards.TAKEN, guards.NOT_TAKEN):
+                            self._try(spot, Guard("flag", condition, side), {root}, accesses)
 
-    def _try_flag(self, branch: Spot, condition: Node) -> None:
-        """A flag that says whether an index is safe is a check too, but only a whole gadget shows that."""
-        for argument in self._evaluation.machine.arguments:
-            if any(
-                v.split(use.address)[0] >> 16 or len(v.split(use.address)[1]) > 1
-                for use in self._uses.get(argument, ())
-                if isinstance(use, Access)
-            ):
-                for side in (guards.TAKEN, guards.NOT_TAKEN):
-                    self._try_guard(branch, Guard("flag", condition, side), {argument})
+    def _candidates(self, guard: Guard, root: Node) -> list[Use]:
+        uses = self._uses
+        if guard.kind == "equality":
+            return [*uses.of_globals.get(root, ())]
+        if guard.kind != "bound":
+            return [*uses.indexed.get(root, ())]
+        is_pointer_check = guard.value is root and isinstance(guard.bound, Node)
+        return [
+            *uses.indexed.get(root, ()),
+            *uses.passed.get(root, ()),
+            *(uses.plain.get(root, ()) if is_pointer_check else ()),
+        ]
 
-    def _try_guard(self, branch: Spot, guard: Guard, checked: set[Node]) -> None:
-        if guard.kind == "sign":
-            checked = {root for root in checked if root.op != v.RESULT}  # that is a test for an error
-        uses = dict.fromkeys(use for root in checked for use in self._uses.get(root, ()))
+    def _try(self, branch: Spot, guard: Guard, checked: set[Node], uses: Iterable[Use]) -> None:
         # What lies wholly inside a callee is found when that is analysed by itself.
-        candidates = [use for use in uses if not _share_a_copy(branch, use.spot)]
+        candidates = [use for use in dict.fromkeys(uses) if not _share_a_copy(branch, use.spot)]
+        if guard.kind == "floor":
+            candidates = [use for use in candidates if indices.subtracts(use.address, guard)]
         if not candidates:
             return
-        reach = self._reach(branch, guard.side, self._window)
+        reach = self._explorer.speculate(branch, guard.side, self._window)
         tracer = Tracer(self._lifter, checked, guard, reach)
         for use in candidates:
-            if (distance := reach.distance(use.spot, use.position)) is None:
+            if (distance := reach.distance(use.spot, use.position)) is None or not (
+                root := tracer.carried_by(use.address)
+            ):
                 continue
             index = tracer.index_in(use.address, use.size if isinstance(use, Access) else 1)
-            if index and guard.kind in ("bound", "sign") and index.table.stays_within(guard.limit):
+            if (
+                index.table.stays_within(guard.limit if guard.kind == "bound" else None)
+                if index
+                else isinstance(use, Access)
+            ) or not self._protects(branch, guard, checked, use):
                 continue
-            root = (
-                index.root if index else tracer.carried_by(use.address) if isinstance(use, Argument) else None
-            )
-            if root is None or not self._is_protected_by(branch, guard, checked, use):
-                continue
+            site = Site(branch.frame.routine.address, branch.address)
             check = Check(
-                _site(branch, branch.address),
+                site,
                 guard.kind,
                 guard.limit,
                 root.sources & v.CONTROLLED,
                 _source(root, self._summary.address),
             )
             if isinstance(use, Argument):
-                if guard.kind == "bound" and (index or use.address.top > (guard.limit or 0)):
-                    handover = Handover(
-                        use.spot.address, use.callee, use.number, distance, index.table if index else None
-                    )
-                    self._summary.checked_handovers.append((check, handover))
-            elif index and _is_convincing(guard, index, sink := self._sink(use, reach, distance, index)):
-                self._summary.bypasses.append(Bypass(check, sink))
+                if index or use.address.top > (guard.limit or 0):
+                    self._summary.checked_handovers.append((check, _handover(use, distance, index)))
+            elif index and not self._has_twin(branch, guard, checked, use, index):
+                # Only now is it worth finding out how long the calls on the way take.
+                exact = self._explorer.speculate(branch, guard.side, self._window, exact_calls=True)
+                if (distance := exact.distance(use.spot, use.position)) is not None:
+                    sink = leaks.sink_of(use, exact, distance, index.table)
+                    if _is_convincing(guard, index, sink, use):
+                        self._summary.bypasses.append(Bypass(check, sink))
 
-    def _is_protected_by(self, branch: Spot, guard: Guard, checked: set[Node], use: Use) -> bool:
+    def _failing(self, branch: Spot, guard: Guard) -> Reach:
+        return self._explorer.execute(
+            branch, 1 - guard.side, guard.value if guard.kind == "equality" else None
+        )
+
+    def _protects(self, branch: Spot, guard: Guard, checked: set[Node], use: Use) -> bool:
         """A value that gets there even when it fails the check was never being checked for that use."""
-        failing = self._reach(branch, 1 - guard.side, UNLIMITED)
+        failing = self._failing(branch, guard)
         if failing.distance(use.spot, use.position) is None:
             return True
         return Tracer(self._lifter, checked, guard, failing).carried_by(use.address) is None
 
-    def _sink(self, access: Access, reach: Reach, distance: int, index: Index | None) -> Sink:
-        leak: tuple[Channel, int | None] = ("store" if access.loaded is None else "load", None)
-        if index and access.loaded is not None:
-            leak = self._transmitter(access, reach)
-        return Sink(_site(access.spot, access.at), *leak, distance, index.table if index else None)
-
-    def _transmitter(self, access: Access, reach: Reach) -> tuple[Channel, int | None]:
-        secret, known = access.loaded, dict[Node, bool]()
-
-        def holds_secret(value: Value, depth: int = 32) -> bool:
-            if isinstance(value, int) or value is secret:
-                return value is secret and isinstance(value, Node)
-            if value not in known and depth:
-                known[value] = False
-                known[value] = any(holds_secret(part, depth - 1) for part in v.operands(value))
-            return known.get(value, False)
-
-        found: dict[Channel, int] = {}
-        for spot in reach.distances:
-            effects, block = self._evaluation.effects[spot.index], spot.block
-            for other in effects.accesses:
-                if reach.distance(spot, other.position) is not None and holds_secret(other.address):
-                    found.setdefault("cache", other.at)
-            if reach.distance(spot, len(block.instructions) - 1) is not None and holds_secret(
-                effects.operand
+    def _has_twin(self, branch: Spot, guard: Guard, checked: set[Node], access: Access, index: Index) -> bool:
+        """If the other side indexes the same place, the branch only picks a method, as a copy's does by length."""
+        constant, terms = v.split(access.address)
+        failing, passing = (
+            self._failing(branch, guard),
+            self._explorer.speculate(branch, guard.side, self._window),
+        )
+        tracer = Tracer(self._lifter, checked, guard, failing)
+        for other in self._uses.indexed.get(index.root, ()) if not index.table.name else ():
+            if (
+                other.spot in failing.distances
+                and other.spot not in passing.distances
+                and tracer.carried_by(other.address)
             ):
-                is_switch = block.ending == kinds.INDIRECT_JUMP and bool(spot.successors)
-                found.setdefault(
-                    "port"
-                    if block.ending == kinds.BRANCH
-                    else "jump-table"
-                    if is_switch
-                    else "indirect-branch",
-                    spot.address,
-                )
-        order: Iterable[Channel] = ("jump-table", "indirect-branch", "cache", "port")
-        return next(((channel, found[channel]) for channel in order if channel in found), ("load", None))
+                their_constant, their_terms = v.split(other.address)
+                if set(their_terms) == set(terms) and abs(their_constant - constant) <= SAME_OBJECT_BYTES:
+                    return True
+        return False
 
     def find_exposures(self) -> None:
         """What a caller's mispredicted check would lead to here."""
-        reach = explore(self._evaluation, None, self._evaluation.spots[0], self._window)
+        reach, uses, summary = self._explorer.from_entry(self._window), self._uses, self._summary
         for number, argument in enumerate(self._evaluation.machine.arguments):
-            tracer, has_pointer_use = Tracer(self._lifter, {argument}, None, reach), False
-            for use in self._uses.get(argument, ()):
-                if (distance := reach.distance(use.spot, use.position)) is None:
-                    continue
-                is_pointer = argument in v.split(use.address)[1]
-                index = tracer.index_in(use.address, use.size if isinstance(use, Access) else 1)
-                if isinstance(use, Argument):
-                    if index or tracer.carried_by(use.address):
-                        handover = Handover(
-                            use.spot.address, use.callee, use.number, distance, index.table if index else None
-                        )
-                        self._summary.handovers.append((number, handover))
-                    continue
-                if index:
-                    self._summary.sinks.append((number, self._sink(use, reach, distance, index)))
-                if is_pointer and not has_pointer_use:
-                    has_pointer_use = True
-                    self._summary.sinks.append((number, self._sink(use, reach, distance, None)))
+            tracer = Tracer(self._lifter, {argument}, None, reach)
+            for access in uses.indexed.get(argument, ()):
+                distance = reach.distance(access.spot, access.position)
+                if distance is not None and (index := tracer.index_in(access.address, access.size)):
+                    summary.sinks.append((number, leaks.sink_of(access, reach, distance, index.table)))
+            for access in uses.plain.get(argument, ()):
+                if (distance := reach.distance(access.spot, access.position)) is not None:
+                    summary.sinks.append((number, leaks.sink_of(access, reach, distance, None)))
+                    break
+            for use in uses.passed.get(argument, ()):
+                if (distance := reach.distance(use.spot, use.position)) is not None and tracer.carried_by(
+                    use.address
+                ):
+                    summary.handovers.append(
+                        (number, _handover(use, distance, tracer.index_in(use.address, 1)))
+                    )
 
 
-def _is_convincing(guard: Guard, index: Index, sink: Sink) -> bool:
+def _handover(use: Argument, distance: int, index: Index | None) -> Handover:
+    return Handover(use.spot.address, use.callee, use.number, distance, index.table if index else None)
+
+
+def _are_fields_of_one(one: Node, other: Node) -> bool:
+    return one.op == other.op == v.LOAD and one is not other and v.split(one.a)[1] == v.split(other.a)[1]
+
+
+def _is_convincing(guard: Guard, index: Index, sink: Sink, access: Access) -> bool:
     """Code compares and tests values for many reasons other than to bound them."""
+    is_whole_gadget = sink.channel == "cache" and access.size <= WIDEST_SECRET
     if guard.kind == "equality":
-        return (
-            index.is_global
-            and not index.table.is_masked
-            and (index.root.op == v.ARGUMENT or sink.channel == "cache")
+        return is_whole_gadget or (
+            index.root.op == v.ARGUMENT
+            and index.table.overruns
+            and guard.limit != 0
+            and access.size <= WIDEST_SECRET
         )
-    if guard.kind == "flag":
-        return index.is_global and sink.channel == "cache" and index.table.largest > v.ONES[2]
-    return True
+    return guard.kind != "flag" or (is_whole_gadget and index.table.largest > v.ONES[2])
 
 
 def _share_a_copy(one: Spot, other: Spot) -> bool:
@@ -216,21 +200,13 @@ def _share_a_copy(one: Spot, other: Spot) -> bool:
     return one.frame.depth > 0 and outermost(one) is outermost(other)
 
 
-def _site(spot: Spot, address: int) -> Site:
-    return Site(spot.frame.routine.address, address)
-
-
 def _source(root: Node, function: int) -> tuple[int, str]:
-    for node in (root, *indices.roots(root, through_phis=True)):
+    names = {v.LOAD: "a value loaded here", v.RESULT: "a value from this call"}
+    leaves = (
+        node for node in v.roots(root, through_phis=True) if node.op != v.PHI and node.sources & v.CONTROLLED
+    )
+    for node in sorted(leaves, key=lambda node: node.c):
         if node.op == v.ARGUMENT:
             return function, f"argument {node.c + 1}"
-        if node.op in (v.LOAD, v.RESULT) and node.sources & v.CONTROLLED:
-            return (
-                node.c,
-                "a guest's register"
-                if node.sources == v.GUEST
-                else "a value loaded here"
-                if node.op == v.LOAD
-                else "a value from this call",
-            )
+        return node.c, "a guest's register" if node.sources == v.GUEST else names[node.op]
     return function, "a value from an argument"

@@ -1,6 +1,6 @@
 """Analyses one function, whoever calls it."""
 
-from slicecheck_scan.analysis import indices, jump_tables
+from slicecheck_scan.analysis import jump_tables, masks
 from slicecheck_scan.analysis.bypasses import Finder
 from slicecheck_scan.analysis.summary import Call, Summary
 from slicecheck_scan.findings import Scope
@@ -30,7 +30,7 @@ class Analyser:
             summary.gaps.append(
                 ("too-complex", address, "it is too large, or its loops too tangled, to follow in full")
             )
-        finder = Finder(evaluation, self._lifter, self._scope.window, summary)
+        finder = Finder(evaluation, self._lifter, self._scope.window, self._expander.call_length, summary)
         finder.find_bypasses()
         finder.find_exposures()
         return summary
@@ -59,7 +59,7 @@ class Analyser:
             )
         if effects.fence != NO_FENCE:
             summary.mitigations.append(("fence", block.instructions[effects.fence][0]))
-        summary.mitigations += (("mask", at) for at, node in effects.masks if indices.is_nospec_mask(node))
+        summary.mitigations += (("mask", at) for at, node in effects.masks if masks.is_nospec_mask(node))
         summary.weak_spots += hardening.weak_spots(spot, self._lifter, self._scope.opt_in)
         origins = zip(effects.arguments, effects.behind_arguments, strict=True)
         arguments = tuple(v.sources(value) & v.CONTROLLED | behind for value, behind in origins)

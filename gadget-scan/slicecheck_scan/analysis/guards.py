@@ -11,12 +11,13 @@ SMALL = 16
 """Stands for a bound that is not known."""
 ERROR_POINTERS = 1 << 62
 """A comparison with more than this tells pointers from error codes, and bounds nothing."""
+OVERFLOW_LIMITS = (0x7FFF_FFFE, 0x7FFF_FFFF, 0x8000_0000, 0xFFFF_FFFE, 0xFFFF_FFFF)
 ORDERINGS = (v.LESS, v.SIGNED_LESS, v.SIGNED_BORROW, v.CARRY)
 TAKEN, NOT_TAKEN = 0, 1
 
 
 class Guard(NamedTuple):
-    kind: Literal["bound", "sign", "equality", "flag"]
+    kind: Literal["bound", "floor", "sign", "equality", "flag"]
     value: Node
     side: int
     """Which successor the branch has for a value that passes."""
@@ -76,7 +77,7 @@ def comparisons(condition: Value) -> Iterator[Node]:
 _PASSING = (v.EQUAL, v.AND, v.OR, v.XOR, v.TRUNCATE, v.SELECT)
 
 
-def guards_of(condition: Node) -> Iterator[Guard]:
+def guards_of(condition: Node, with_equality: bool) -> Iterator[Guard]:
     for comparison in comparisons(condition):
         a, b, size = comparison.a, comparison.b, comparison.size
         if comparison.op in ORDERINGS:
@@ -87,7 +88,7 @@ def guards_of(condition: Node) -> Iterator[Guard]:
         elif comparison.op == v.EQUAL and isinstance(a, Node) and a.top > 1:
             if b == 0 and (limit := _limit_by_high_bits(a)) is not None:
                 yield from _bounding(condition, a.a, limit, a.size)
-            elif (unequal := outcome(condition, {comparison: 0})) not in (
+            elif with_equality and (unequal := outcome(condition, {comparison: 0})) not in (
                 None,
                 outcome(condition, {comparison: 1}),
             ):
@@ -112,22 +113,19 @@ def _bounding(condition: Node, value: Value, bound: Value, size: int) -> Iterato
         return
     if isinstance(bound, Node) and is_loop_counter(bound):
         return
-    known = {bound: SMALL} if isinstance(bound, Node) else {}
-    inside = outcome(condition, known | {value: 0})
-    for kind, wild in (("bound", v.ONES[size] >> 1), ("sign", v.ONES[size])):
-        outside = outcome(condition, known | {value: wild})
-        if outside is not None and inside != outside:
-            is_sign = kind == "sign" and (
-                not isinstance(bound, int) or bound <= v.ONES[size] >> 1 or bound == v.ONES[size]
-            )
-            if isinstance(bound, Node) or bound < ERROR_POINTERS or is_sign:
-                yield Guard(
-                    "sign" if is_sign else "bound",
-                    value,
-                    NOT_TAKEN if outside else TAKEN,
-                    None if is_sign else bound,
-                )
-            return
+    known: dict[Node, int] = {bound: SMALL} if isinstance(bound, Node) else {}
+    inside, half = outcome(condition, known | {value: 0}), v.ONES[size] >> 1
+    for wild in (half, v.ONES[size]):
+        if (outside := outcome(condition, known | {value: wild})) in (None, inside):
+            continue
+        side = NOT_TAKEN if outside else TAKEN
+        if wild != half and (isinstance(bound, Node) or bound <= half or bound == wild):
+            yield Guard("sign", value, side)
+        elif isinstance(bound, Node) or (bound < ERROR_POINTERS and bound not in OVERFLOW_LIMITS):
+            yield Guard("bound", value, side, bound)
+            if isinstance(bound, int) and bound > 1:
+                yield Guard("floor", value, 1 - side, bound)
+        return
 
 
 def is_loop_counter(node: Node) -> bool:

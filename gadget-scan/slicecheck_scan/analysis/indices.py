@@ -1,16 +1,14 @@
 """Decides whether an address holds a checked value as an index, with nothing to keep it inside its table."""
 
-from collections.abc import Iterable
 from typing import NamedTuple
 
-from slicecheck_scan.analysis.guards import ORDERINGS, Guard, comparisons, is_loop_counter
+from slicecheck_scan.analysis import masks
+from slicecheck_scan.analysis.guards import Guard, is_loop_counter
 from slicecheck_scan.analysis.reach import Reach
 from slicecheck_scan.analysis.summary import Table
 from slicecheck_scan.flow import values as v
 from slicecheck_scan.flow.lifter import Lifter
-from slicecheck_scan.flow.values import Node, Value
-
-MOST_NODES = 200
+from slicecheck_scan.flow.values import Node, Value, roots
 
 
 class Index(NamedTuple):
@@ -20,105 +18,64 @@ class Index(NamedTuple):
     table: Table
 
 
-def roots(value: Value, through_phis: bool = False) -> set[Node]:
-    found, seen, pending = set(), set(), [value]
-    while pending and len(seen) < MOST_NODES:
-        node = pending.pop()
-        if isinstance(node, Node) and node not in seen:
-            seen.add(node)
-            if node.op >= v.LOAD:
-                found.add(node)
-            if node.op != v.PHI or through_phis:
-                pending += (node.a, node.b) if node.op == v.SELECT else v.operands(node)
-    return found
-
-
-def _compared(mask: Value, depth: int = 8) -> list[tuple[Value, Value]] | None:
-    """If a value is made of comparisons alone, their operands."""
-    if isinstance(mask, int):
-        return []
-    if v.EQUAL <= mask.op <= v.SIGNED_BORROW:
-        return [(each.a, each.b) for each in comparisons(mask) if each.op in ORDERINGS or each.b == 0]
-    if (
-        mask.op in (v.RIGHT, v.SIGNED_RIGHT)
-        and mask.b == 8 * mask.size - 1
-        and not _compared(mask.a, depth - 1)
-    ):
-        return [(mask.a, mask.a)]
-    if depth <= 0 or mask.op == v.OPAQUE or (mask.op >= v.LOAD and mask.op != v.PHI):
-        return None
-    parts = [_compared(part, depth - 1 - (mask.op == v.PHI) * 3) for part in v.operands(mask)]
-    return None if None in parts else [pair for part in parts for pair in part or ()]
-
-
-def _is_clamp(pairs: Iterable[tuple[Value, Value]], subject: set[Node], guard: Guard | None) -> bool:
-    relevant = [pair for pair in pairs if subject & (roots(pair[0]) | roots(pair[1]))]
-    if guard is None or guard.limit is None or guard.kind != "bound":
-        return bool(relevant)
-    # One that lets more through than the check does is no mask for that check.
-    too_wide = (
-        guard.value in pair and v.top(pair[pair[0] is guard.value])
-        for pair in relevant
-        if any(isinstance(p, int) for p in pair)
+def is_global(lifter: Lifter, constant: int, terms: list[Node]) -> bool:
+    """Whether a sum is an address in the program, or is from a pointer that the program keeps."""
+    return _in_program(lifter, constant) or (
+        len(terms) > 1 and any(each.op == v.LOAD and isinstance(each.a, int) for each in terms)
     )
-    return bool(relevant) and not any(guard.limit + 1 < width < v.ONES[4] for width in too_wide)
 
 
-def is_nospec_mask(node: Node, guard: Guard | None = None) -> bool:
-    """Whether a value is forced into range by data, which is not predicted, from a comparison of itself."""
-    if node.op == v.SELECT:
-        arms = [roots(node.a, True), roots(node.b, True)]
-        return any(
-            _is_clamp(_compared(node.c) or (), one - other, guard) for one, other in (arms, arms[::-1])
-        )
-    if node.op in (v.AND, v.OR, v.MUL) and isinstance(node.b, Node):
-        pairs = ((value, _compared(mask)) for value, mask in ((node.a, node.b), (node.b, node.a)))
-        return any(compared and _is_clamp(compared, roots(value, True), guard) for value, compared in pairs)
-    return False
+def _in_program(lifter: Lifter, constant: int) -> bool:
+    """Or near it: a compiler folds the 0x200 of table[x - 0x200] into the table's address."""
+    first, last = lifter.program.sections[0], lifter.program.sections[-1]
+    if first.address > 1 << 16:
+        return first.address >> 1 <= constant < last.address + last.size + (1 << 24)
+    return constant >= 1 << 12 and lifter.section_at(constant) is not None
 
 
-def _is_size_mask(mask: Value, guard: Guard | None) -> bool:
-    """As in x & (size - 1), or x & mask where that is a global."""
-    while isinstance(mask, Node) and mask.op in (v.TRUNCATE, v.EXTEND):
-        mask = mask.a
-    if isinstance(mask, int):
-        return False
-    if mask.op in (v.ADD, v.SUB) and mask.b in ((1,) if mask.op == v.SUB else (v.ONES[mask.size],)):
-        return not _compared(mask)
-    return mask.op == v.LOAD and (isinstance(mask.a, int) or (guard is not None and guard.bound is mask))
+def checked_roots(guard: Guard) -> set[Node]:
+    """Those that the attacker controls, and that can be far out of bounds when they come to the check."""
+    found = {
+        root for root in roots(guard.value) if root.sources & v.CONTROLLED and _is_wild(root, guard.value)
+    }
+    return (
+        {root for root in found if root.op != v.RESULT} if guard.kind == "sign" else found
+    )  # a test for an error
 
 
-def _is_remainder(node: Node) -> bool:
-    """x - n * q, where q is the high part of x times a constant, or x / n."""
-    if node.op == v.REMAINDER:
+def _is_wild(root: Node, checked: Node) -> bool:
+    if root.op != v.PHI:
         return True
-    if node.op not in (v.SUB, v.ADD):
-        return False
-    for whole, rest in ((node.a, node.b), (node.b, node.a)):
-        pending, steps = [rest], 0
-        while pending and (steps := steps + 1) < 24:
-            part = pending.pop()
-            if isinstance(part, int) or part.op >= v.OPAQUE:
-                continue
-            if part.op == v.DIVIDE or (
-                part.op == v.MUL
-                and isinstance(part.b, int)
-                and 1 << 24 < part.b < v.ONES[min(part.size, 8)] - (1 << 24)
-            ):
-                if roots(rest) == roots(whole) or (part.op == v.DIVIDE and roots(part.a) == roots(whole)):
-                    return True
-                break
-            pending += v.operands(part)
+    if is_loop_counter(root):
+        # Past a loop's last turn lies one step more. Only where it starts is the attacker's choice.
+        while checked.op in (v.TRUNCATE, v.EXTEND) and isinstance(checked.a, Node):
+            checked = checked.a
+        first = root.incoming[0][1]
+        return checked is root and any(each.op == v.ARGUMENT for each in roots(first))
+    leaves = {each for each in roots(root, True) if each.op != v.PHI and each.sources & v.CONTROLLED}
+    return Tracer(None, leaves, None, None).carried_by(root) is not None
+
+
+def subtracts(address: Node, guard: Guard) -> bool:
+    """Whether the index is the value less the least that the check lets through."""
+    limit, pending, checked = guard.limit or 0, [address], roots(guard.value)
+    for node in pending:
+        if node.op in (v.ADD, v.SUB) and isinstance(node.b, int) and roots(node.a) == checked:
+            amount = node.b if node.op == v.SUB else -node.b & v.ONES[node.size]
+            if abs(amount - limit) <= 1:
+                return True
+        pending += v.operands(node) if len(pending) < 24 else ()
     return False
 
 
 class Tracer:
     """Follows the roots of one checked value into addresses."""
 
-    def __init__(self, lifter: Lifter, checked: set[Node], guard: Guard | None, reach: Reach) -> None:
+    def __init__(
+        self, lifter: Lifter | None, checked: set[Node], guard: Guard | None, reach: Reach | None
+    ) -> None:
         self._lifter, self._checked, self._guard, self._reach = lifter, checked, guard, reach
         self._carried: dict[Node, Node | None] = {}
-        self.met_mask = False
 
     def carried_by(self, node: Value, depth: int = 48) -> Node | None:
         """A checked root that reaches this value without passing a mask."""
@@ -129,69 +86,91 @@ class Tracer:
             self._carried[node] = self._through(node, depth - 1)
         return self._carried.get(node)
 
+    def _choices(self, node: Node) -> list[Value]:
+        if node.op == v.SELECT:
+            return [node.a, node.b]
+        return self._reach.incoming(node) if self._reach else [value for _, value in node.incoming]
+
     def _through(self, node: Node, depth: int) -> Node | None:
-        if node.op == v.PHI:
-            parts = self._reach.incoming(node)
-        elif node.op >= v.LOAD or v.EQUAL <= node.op <= v.SIGNED_BORROW:
+        op, guard = node.op, self._guard
+        if op == v.PHI:
+            parts = self._choices(node)
+        elif op >= v.LOAD or v.EQUAL <= op <= v.SIGNED_BORROW:
             return None
         else:
             # An amount to shift or divide by is no index.
-            parts = [node.a] if v.LEFT <= node.op <= v.REMAINDER else [node.a, node.b]
-        root = next(filter(None, (self.carried_by(part, depth) for part in parts)), None)
-        if root and (
-            is_nospec_mask(node, self._guard)
-            or _is_remainder(node)
-            or (node.op == v.AND and any(_is_size_mask(part, self._guard) for part in parts))
+            parts = [node.a] if v.LEFT <= op <= v.REMAINDER else [node.a, node.b]
+        carried = [root for part in parts if (root := self.carried_by(part, depth))]
+        if not carried or op == v.PHI:
+            return carried[0] if carried else None
+        if op == v.SELECT or (op in (v.AND, v.OR, v.MUL) and isinstance(node.b, Node)):
+            is_safe = masks.is_nospec_mask(node, guard) or (
+                op == v.AND and any(masks.is_size_mask(part, guard) for part in parts)
+            )
+        else:
+            is_safe = (len(carried) == 2 or op == v.REMAINDER) and masks.is_remainder(node)
+        return None if is_safe else carried[0]
+
+    def _largest(self, element: Value, depth: int = 3) -> int:
+        """Of the values that hold the checked one."""
+        if (
+            isinstance(element, Node)
+            and element.op in (v.PHI, v.SELECT)
+            and element not in self._checked
+            and depth
         ):
-            self.met_mask = True
-            return None
-        return root
+            return max(
+                (self._largest(each, depth - 1) for each in self._choices(element) if self.carried_by(each)),
+                default=0,
+            )
+        return v.top(element)
 
     def index_in(self, address: Value, size: int, depth: int = 3, offset: int = 0) -> Index | None:
-        if not self.carried_by(address):
-            return None
+        assert self._lifter
         constant, terms = v.split(address)
         constant = constant + offset & v.ALL_ONES
-        hot = [term for term in terms if self.carried_by(term)]
-        in_program = self._lifter.section_at(constant) is not None or self._is_biased_address(constant)
-        if not hot:
+        if not self.carried_by(address) or not (hot := [term for term in terms if self.carried_by(term)]):
             return None
         # Of two terms that were checked together, as in base + x < end, the scaled or narrower is the index.
         term = min(hot, key=lambda each: (each.op not in (v.LEFT, v.MUL), each.top))
-        scale, element = _unscale(term)
-        root = self.carried_by(term)
+        (scale, element), root = _unscale(term), self.carried_by(term)
         assert root
-        if len(terms) == 1 and not in_program and scale == 1:
-            if term.op in (v.PHI, v.SELECT) and term not in self._checked and depth:
-                choices = self._reach.incoming(term) if term.op == v.PHI else [term.a, term.b]
-                return next(
-                    filter(None, (self.index_in(each, size, depth - 1, constant) for each in choices)), None
-                )
-            is_checked_pointer = (
-                self._guard is not None
-                and self._guard.kind == "bound"
-                and isinstance(self._guard.bound, Node)
+        in_table, guard = is_global(self._lifter, constant, terms), self._guard
+        if (
+            len(terms) == 1
+            and not in_table
+            and scale == 1
+            and term.op in (v.PHI, v.SELECT)
+            and term not in self._checked
+        ):
+            choices = self._choices(term) if depth else []
+            return next(
+                filter(None, (self.index_in(each, size, depth - 1, constant) for each in choices)), None
             )
-            return (
-                Index(root, False, Table("", 1, v.ALL_ONES, False, False))
-                if is_checked_pointer and term.op == v.ARGUMENT
-                else None
-            )
+        if not in_table and scale == 1 and term.top == v.ALL_ONES and term.op != v.EXTEND:
+            # Nothing shows which term is the pointer, so the check must be of just this one, or of the sum.
+            if guard and not (root.op in (v.ARGUMENT, v.LOAD) and self._is_checked_whole(term, terms, guard)):
+                return None
+            if len(terms) == 1 and not (guard and root.op == v.ARGUMENT and isinstance(guard.bound, Node)):
+                return None
 
-        symbol = self._lifter.object_at(constant)
-        is_global = in_program or any(each.op == v.LOAD and isinstance(each.a, int) for each in terms)
-        table = Table(symbol.name if symbol else "", scale, v.top(element), _is_masked(element), False)
+        symbol, largest = self._lifter.object_at(constant), self._largest(element)
+        table = Table(symbol.name if symbol else "", scale, largest, _is_masked(element, largest), False)
         if symbol is None or any(is_loop_counter(each) for each in terms if each not in hot):
-            return Index(root, is_global, table)
-        fits = constant + sum(each.top for each in terms) + size <= symbol.address + symbol.size
-        return None if fits else Index(root, is_global, table._replace(overruns=True))
+            return Index(root, in_table, table)
+        farthest = constant + scale * largest + sum(each.top for each in terms if each is not term)
+        return (
+            None
+            if farthest + size <= symbol.address + symbol.size
+            else Index(root, in_table, table._replace(overruns=True))
+        )
 
-    def _is_biased_address(self, constant: int) -> bool:
-        """A compiler folds the 0x200 of table[x - 0x200] into the table's address."""
-        sections = self._lifter.program.sections
-        return sections[0].address > 1 << 16 and sections[0].address >> 1 <= constant < sections[
-            -1
-        ].address + (1 << 24)
+    @staticmethod
+    def _is_checked_whole(term: Node, terms: list[Node], guard: Guard) -> bool:
+        checked = v.split(guard.value)[1]
+        return roots(term) == roots(guard.value) or (
+            term in checked and all(each.op == v.ARGUMENT or each in terms for each in checked)
+        )
 
 
 def _unscale(term: Node) -> tuple[int, Value]:
@@ -208,11 +187,8 @@ def _unscale(term: Node) -> tuple[int, Value]:
     return scale, element
 
 
-def _is_masked(element: Value) -> bool:
-    return (
-        isinstance(element, Node)
-        and element.op == v.AND
-        and isinstance(element.b, int)
-        and element.top < v.ONES[2]
-        and element.top != 0xFF
+def _is_masked(element: Value, largest: int) -> bool:
+    """Whether it is small for another reason than its type."""
+    return largest < v.ONES[2] and not (
+        largest == v.ONES[1] and isinstance(element, Node) and element.op != v.AND
     )

@@ -1,6 +1,6 @@
 """Finds the targets of the indirect jumps that compilers make of switches."""
 
-from slicecheck_scan.analysis import guards, indices
+from slicecheck_scan.analysis import guards
 from slicecheck_scan.flow import instruction as kinds
 from slicecheck_scan.flow import values as v
 from slicecheck_scan.flow.evaluate import Evaluation
@@ -22,7 +22,7 @@ def is_through_pointer(target: v.Value) -> bool:
 
 def targets(spot: Spot, evaluation: Evaluation, decoder: Decoder) -> list[int] | None:
     target = evaluation.effects[spot.index].operand
-    entries = [root for root in indices.roots(target) if root.op == v.LOAD and isinstance(root.a, Node)]
+    entries = [root for root in v.roots(target) if root.op == v.LOAD and isinstance(root.a, Node)]
     if len(entries) != 1 or not isinstance(address := entries[0].a, Node):
         return None
     base, terms = v.split(address)
@@ -44,7 +44,7 @@ def targets(spot: Spot, evaluation: Evaluation, decoder: Decoder) -> list[int] |
 
 def _cases(spot: Spot, evaluation: Evaluation, term: Node) -> int:
     """From the nearest check of the index."""
-    index_roots, pending = indices.roots(term, through_phis=True), [spot]
+    index_roots, pending = v.roots(term, through_phis=True), [spot]
     for later in pending:
         for before in later.predecessors if len(pending) < MOST_SPOTS_BACK else ():
             condition = evaluation.effects[before.index].operand
@@ -55,7 +55,7 @@ def _cases(spot: Spot, evaluation: Evaluation, term: Node) -> int:
                             comparison.op == v.LESS
                             and isinstance(value, Node)
                             and isinstance(bound, int)
-                            and indices.roots(value) & index_roots
+                            and v.roots(value) & index_roots
                         ):
                             return bound + (
                                 guards.outcome(condition, {value: bound})

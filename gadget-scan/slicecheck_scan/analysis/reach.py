@@ -1,6 +1,7 @@
 """Where execution can go from one edge of the graph."""
 
 import heapq
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from slicecheck_scan.analysis.guards import outcome
@@ -11,9 +12,9 @@ from slicecheck_scan.flow.machine import NO_FENCE
 from slicecheck_scan.flow.spots import Spot
 from slicecheck_scan.flow.values import Node
 
-# What a call that is not copied in is taken to use up of the window.
-CALL_COST = 16
 UNLIMITED = 1 << 29
+# Equal to no case of any switch.
+ODD_VALUE = 0x7B5D_39E1_7B5D_39E1
 
 
 @dataclass(slots=True)
@@ -39,40 +40,83 @@ class Reach:
         return [value for before, value in phi.incoming if (before, phi.c) in self.edges]
 
 
-def explore(evaluation: Evaluation, branch: Spot | None, start: Spot, window: int) -> Reach:
-    """Speculation ends at a fence or after `window` instructions. With UNLIMITED, this is real execution."""
-    reach = Reach(evaluation, branch.index if branch else -1, window, {start: 0}, {(branch, start)})
-    distances, pending = reach.distances, [start.index]
-    while pending:
-        spot = evaluation.spots[heapq.heappop(pending)]
-        effects, block = evaluation.effects[spot.index], spot.block
-        is_opaque_call = bool(effects.arguments) and not spot.enters
-        onward = distances[spot] + len(block.instructions) + CALL_COST * is_opaque_call
-        if spot is branch or onward >= window or (effects.fence != NO_FENCE and window != UNLIMITED):
-            continue
-        for successor in (
-            _possible(reach, spot, effects.operand) if block.ending == kinds.BRANCH else spot.successors
-        ):
-            reach.edges.add((spot, successor))
-            if successor not in distances:
-                heapq.heappush(pending, successor.index)
-            distances[successor] = min(onward, distances.get(successor, onward))
-    return reach
+class Explorer:
+    def __init__(self, evaluation: Evaluation, call_length: Callable[[int], int]) -> None:
+        self._evaluation, self._call_length = evaluation, call_length
+        self._known: dict[tuple[object, ...], Reach] = {}
+        self._answers: dict[Spot, list[Node]] = {}
+
+    def speculate(self, branch: Spot, side: int, window: int, exact_calls: bool = False) -> Reach:
+        """Ends at a fence or after `window` instructions. Calls take no time unless `exact_calls`."""
+        return self._explore(branch, branch.successors[side], window, exact_calls, None)
+
+    def execute(self, branch: Spot, side: int, unmatched: Node | None) -> Reach:
+        """Real execution, in which `unmatched` equals no constant that it is compared with."""
+        return self._explore(branch, branch.successors[side], UNLIMITED, False, unmatched)
+
+    def from_entry(self, window: int) -> Reach:
+        return self._explore(None, self._evaluation.spots[0], window, False, None)
+
+    def _explore(
+        self, branch: Spot | None, start: Spot, window: int, exact_calls: bool, unmatched: Node | None
+    ) -> Reach:
+        key = branch, start, window, exact_calls, unmatched
+        if key in self._known:
+            return self._known[key]
+        evaluation, is_speculative = self._evaluation, window != UNLIMITED
+        reach = self._known[key] = Reach(
+            evaluation, branch.index if branch else -1, window, {start: 0}, {(branch, start)}
+        )
+        distances, edges, pending = reach.distances, reach.edges, [start.index]
+        while pending:
+            index = heapq.heappop(pending)
+            spot, effects = evaluation.spots[index], evaluation.effects[index]
+            block, successors = spot.block, spot.successors
+            onward = distances[spot] + len(block.instructions)
+            if exact_calls and block.ending == kinds.CALL and block.callee is not None and not spot.enters:
+                onward += self._call_length(block.callee)
+            if spot is branch or onward >= window or (is_speculative and effects.fence != NO_FENCE):
+                continue
+            if (
+                block.ending == kinds.BRANCH
+                and (answer := self._decided(reach, spot, effects.operand, unmatched)) is not None
+            ):
+                successors = [successors[0 if answer else 1], *successors[2:]]
+            for successor in successors:
+                edges.add((spot, successor))
+                if successor not in distances:
+                    heapq.heappush(pending, successor.index)
+                    distances[successor] = onward
+                elif onward < distances[successor]:
+                    distances[successor] = onward
+        return reach
+
+    def _decided(self, reach: Reach, spot: Spot, condition: v.Value, unmatched: Node | None) -> int | None:
+        """A helper that returns whether its check passed leads only to the side that its answer picks."""
+        if unmatched and (answer := outcome(condition, {unmatched: ODD_VALUE & unmatched.top})) is not None:
+            return answer
+        if (phis := self._answers.get(spot)) is None:
+            phis = self._answers[spot] = _phis_of_constants(condition)
+        for phi in phis:
+            values = _constants(reach, phi, 3) if phi.c.index > reach.origin else None
+            if values and len(answers := {outcome(condition, {phi: value}) for value in set(values)}) == 1:
+                return answers.pop()
+        return None
 
 
-def _possible(reach: Reach, spot: Spot, condition: v.Value) -> list[Spot]:
-    """A helper that returns whether its check passed leads only to the side that its answer picks."""
-    pending, steps = [condition], 0
+def _phis_of_constants(condition: v.Value) -> list[Node]:
+    found, pending, steps = [], [condition], 0
     while pending and (steps := steps + 1) < 12:
         node = pending.pop()
-        if isinstance(node, Node) and node.op != v.PHI:
-            pending += v.operands(node)
-        elif isinstance(node, Node) and node.c.index > reach.origin:
-            values = _constants(reach, node, 3)
-            answers = {outcome(condition, {node: value}) for value in values} if values else {None}
-            if len(answers) == 1 and (answer := answers.pop()) is not None:
-                return [spot.successors[0 if answer else 1], *spot.successors[2:]]
-    return spot.successors
+        if isinstance(node, Node) and node.op < v.OPAQUE:
+            pending += node.a, node.b
+        elif (
+            isinstance(node, Node)
+            and node.op == v.PHI
+            and any(isinstance(value, int) or value.op == v.PHI for _, value in node.incoming)
+        ):
+            found.append(node)
+    return found
 
 
 def _constants(reach: Reach, value: v.Value, depth: int) -> list[int] | None:
@@ -80,5 +124,9 @@ def _constants(reach: Reach, value: v.Value, depth: int) -> list[int] | None:
         return [value]
     if value.op != v.PHI or depth == 0:
         return None
-    parts = [_constants(reach, each, depth - 1) for each in reach.incoming(value)]
-    return None if None in parts else [constant for part in parts for constant in part or ()]
+    found = []
+    for each in reach.incoming(value):
+        if (part := _constants(reach, each, depth - 1)) is None:
+            return None
+        found += part
+    return found

@@ -36,7 +36,7 @@ class Table(NamedTuple):
 
     def stays_within(self, limit: int | None) -> bool:
         """For a table of unknown size, which must hold at least what the check lets through."""
-        return not self.overruns and (self.is_masked if limit is None else self.largest <= limit)
+        return not self.overruns and (self.is_masked or (limit is not None and self.largest <= limit))
 
 
 class Sink(NamedTuple):

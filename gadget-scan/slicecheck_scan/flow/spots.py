@@ -1,15 +1,17 @@
 """A function's control flow with its small callees copied in, so that checks and masks in helpers count."""
 
 import functools
+import heapq
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from slicecheck_scan.flow import instruction as kinds
-from slicecheck_scan.flow.routines import Block, Decoder, Routine
+from slicecheck_scan.flow.routines import UNDECODED, Block, Decoder, Routine
 
 # A callee is copied in if it has no more instructions than this, together with what it copies in.
 SMALL_ROUTINE = 72
 SMALL_SYMBOL_BYTES = 400
+NEVER = 1 << 20
 DEEPEST_COPY = 3
 MOST_SPOTS_FOR_COPIES = 3000
 
@@ -51,6 +53,7 @@ class Expander:
         self._decoder, self._boundaries = decoder, boundaries
         self._small = functools.lru_cache(maxsize=8192)(self._decode_if_small)
         self._cost = functools.lru_cache(maxsize=None)(self._cost_of_copying)
+        self.call_length = functools.lru_cache(maxsize=None)(self._shortest_call)
         self._returns = functools.lru_cache(maxsize=None)(self._can_return)
 
     def _decode_if_small(self, address: int) -> Routine | None:
@@ -85,6 +88,24 @@ class Expander:
         return routine is None or any(
             block.is_tail or block.ending not in closed for block in routine.blocks.values()
         )
+
+    def _shortest_call(self, address: int) -> int:
+        """The fewest instructions in which a function returns. A way through a fence does not count."""
+        if address in self._decoder.program.stubs or address in self._boundaries:
+            return 0
+        blocks, pending, seen = self._decoder.decode(address).blocks, [(0, address)], set()
+        while pending:
+            length, at = heapq.heappop(pending)
+            block = blocks[at]
+            if at in seen or any(instruction.special == "fence" for _, instruction in block.instructions):
+                continue
+            seen.add(at)
+            length += len(block.instructions)
+            if block.is_tail or block.ending in (kinds.RETURN, kinds.INDIRECT_JUMP, UNDECODED):
+                return length
+            for successor in block.successors:
+                heapq.heappush(pending, (length, successor))
+        return NEVER
 
     def expand(self, routine: Routine) -> list[Spot]:
         """In reverse post-order."""

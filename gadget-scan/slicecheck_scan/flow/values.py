@@ -22,6 +22,7 @@ CONTROLLED = STACK - 1
 
 ONES = [(1 << 8 * size) - 1 for size in range(129)]
 ALL_ONES = ONES[8]
+MOST_NODES_VISITED = 200
 
 
 class Node:
@@ -241,3 +242,19 @@ def split(address: Value) -> tuple[int, list[Node]]:
         else:
             terms.append(part)
     return constant & ALL_ONES, terms
+
+
+def roots(value: Value, through_phis: bool = False) -> set[Node]:
+    """The arguments, loads, results and PHIs that a value is computed from."""
+    found, seen, pending = set(), set(), [value]
+    while pending and len(seen) < MOST_NODES_VISITED:
+        node = pending.pop()
+        if isinstance(node, Node) and node not in seen:
+            seen.add(node)
+            if node.op < LOAD:
+                pending += node.a, node.b
+                continue
+            found.add(node)
+            if through_phis and node.op == PHI:
+                pending += [incoming for _, incoming in node.incoming]
+    return found

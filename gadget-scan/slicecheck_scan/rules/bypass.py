@@ -17,6 +17,7 @@ CHANNELS: dict[Channel, tuple[Rule, Level, str]] = {
 }
 CHECKS: dict[str, tuple[Level, str]] = {
     "bound": ("high", "a bounds check"),
+    "floor": ("medium", "a check of a lower bound"),
     "sign": ("medium", "a check for a negative index"),
     "equality": ("medium", "a check for equality"),
     "flag": ("low", "a test of a flag"),
@@ -47,7 +48,7 @@ def finding(
         Step(
             "access",
             sink.site.address,
-            f"out-of-bounds {verb} {place}, {sink.distance + 1} instructions later",
+            f"out-of-bounds {verb} {place}, instruction {sink.distance + 1} after it",
         ),
         *([Step("transmitter", sink.transmitter, leak)] if sink.transmitter else []),
     ]
@@ -64,6 +65,8 @@ def finding(
     if sink.channel == "jump-table":
         fix = "Build with -fno-jump-tables."
     shape = f"{verb} {place} by {table.scale if table else 1}"
+    if check.site.function != sink.site.function:
+        shape += f" from {name_of(check.site.function).partition('.')[0]}"
     gating = sink.channel != "jump-table"
     return Finding(
         rule,

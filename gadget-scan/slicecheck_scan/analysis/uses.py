@@ -1,0 +1,73 @@
+"""Sorts a function's accesses and calls by the values that they are computed from."""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+from slicecheck_scan.analysis import indices
+from slicecheck_scan.flow import values as v
+from slicecheck_scan.flow.evaluate import Evaluation
+from slicecheck_scan.flow.lifter import Lifter
+from slicecheck_scan.flow.machine import Access
+from slicecheck_scan.flow.spots import Spot
+from slicecheck_scan.flow.values import Node, Value
+
+
+class Argument(NamedTuple):
+    spot: Spot
+    position: int
+    callee: int
+    number: int
+    address: Node
+    """Its value."""
+
+
+Use = Access | Argument
+
+
+class Uses:
+    """Each is by root."""
+
+    def __init__(self, evaluation: Evaluation, lifter: Lifter) -> None:
+        self._lifter = lifter
+        self.indexed: defaultdict[Node, list[Access]] = defaultdict(list)
+        self.of_globals: defaultdict[Node, list[Access]] = defaultdict(list)
+        self.plain: defaultdict[Node, list[Access]] = defaultdict(list)
+        """Through an argument, as a pointer."""
+        self.passed: defaultdict[Node, list[Argument]] = defaultdict(list)
+        self._roots: dict[Node, list[Node]] = {}
+        for spot, effects in zip(evaluation.spots, evaluation.effects, strict=True):
+            for access in effects.accesses:
+                if access.address.sources & v.CONTROLLED:
+                    self._add(access)
+            if spot.block.callee is not None and not spot.enters:
+                for number, value in enumerate(effects.arguments):
+                    if isinstance(value, Node) and value.sources & v.CONTROLLED:
+                        use = Argument(spot, len(spot.block.instructions), spot.block.callee, number, value)
+                        for root in self._roots_of(value):
+                            self.passed[root].append(use)
+
+    def _roots_of(self, value: Node) -> list[Node]:
+        if value not in self._roots:
+            self._roots[value] = [root for root in v.roots(value, True) if root.sources & v.CONTROLLED]
+        return self._roots[value]
+
+    def _add(self, access: Access) -> None:
+        constant, terms = v.split(access.address)
+        for term in terms:
+            if term.op == v.ARGUMENT:
+                self.plain[term].append(access)
+        is_global = indices.is_global(self._lifter, constant, terms)
+        if is_global or self._has_index(constant, terms, 2):
+            for root in self._roots_of(access.address):
+                self.indexed[root].append(access)
+                if is_global:
+                    self.of_globals[root].append(access)
+
+    def _has_index(self, constant: int, terms: list[Node], depth: int) -> bool:
+        if len(terms) != 1:
+            return bool(terms)
+        (term,) = terms
+        if term.op in (v.LEFT, v.MUL) or indices.is_global(self._lifter, constant, terms):
+            return True
+        choices: list[Value] = [*v.operands(term)] if depth and term.op in (v.PHI, v.SELECT) else []
+        return any(self._has_index(*v.split(choice), depth - 1) for choice in choices[:8])
