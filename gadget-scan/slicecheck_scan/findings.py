@@ -24,7 +24,7 @@ OPT_IN_RULES: tuple[Rule, ...] = ("unprotected-indirect-branch", "unprotected-re
 class Entry(NamedTuple):
     address: int
     arguments: tuple[int, ...] | None = None
-    """Which arguments, from zero, the attacker controls along with what is loaded through them. None is all."""
+    """Which arguments, from zero, the attacker controls, with what is loaded through them. None is all."""
 
 
 @dataclass(frozen=True)

@@ -50,3 +50,5 @@ class Program:
     other_successors: dict[int, list[int]] = field(default_factory=dict)
     """By instruction: where else a static key, an alternative or an exception fix-up can go from it."""
     has_symbols: bool = True
+    boot_only: list[range] = field(default_factory=list)
+    """Code that is discarded before any guest or user runs."""

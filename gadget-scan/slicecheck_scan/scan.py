@@ -105,7 +105,10 @@ class _Report:
             groups[found.check.site, found.sink.channel == "jump-table"].append(found)
         for group in groups.values():
             entries = tuple(sorted({entry for found in group for entry in reaching[_access_of(found)]}))
-            yield bypass.finding(group, self._decoder.lifter.isa, self._name, entries)
+            at_boot = any(group[0].check.site.address in code for code in self._program.boot_only)
+            yield bypass.finding(
+                group, self._decoder.lifter.isa, self._name, entries, at_boot and not self._influence
+            )
 
     def _gaps(self, uncovered: list[tuple[int, int]]) -> Iterator[Gap]:
         for address, summary in self._summaries.items():

@@ -18,6 +18,7 @@ from slicecheck_scan.flow.values import Node
 
 # A table of pointers that is indexed without a check, such as that of per-CPU data, is routine.
 WIDEST_SECRET = 4
+FLAG_SPOTS = 8
 SAME_OBJECT_BYTES = 32
 
 
@@ -36,10 +37,9 @@ class Finder:
     def find_bypasses(self) -> None:
         uses = self._uses
         flagged = {
-            root: narrow
+            root: loads
             for root, accesses in uses.of_globals.items()
-            if root.op in (v.ARGUMENT, v.LOAD)
-            and (narrow := [each for each in accesses if each.loaded and each.size <= WIDEST_SECRET])
+            if root.op in (v.ARGUMENT, v.LOAD) and (loads := list(filter(_could_read_anywhere, accesses)))
         }
         for spot, effects in zip(self._evaluation.spots, self._evaluation.effects, strict=True):
             condition = effects.operand
@@ -55,13 +55,16 @@ class Finder:
                 self._try(
                     spot, guard, checked, (use for root in checked for use in self._candidates(guard, root))
                 )
-            if flagged and not any(guard.kind == "bound" for guard in found):
-                # A flag that says whether an index is safe is a check too, but only a whole gadget shows that.
+            if flagged and spot.frame.depth == 0 and not any(guard.kind == "bound" for guard in found):
+                # A flag that vouches for an index is a check too, but only a whole gadget shows that.
                 tested = v.roots(condition)
                 for root, accesses in flagged.items():
                     if root.op == v.ARGUMENT or any(_are_fields_of_one(root, flag) for flag in tested):
                         for side in (guards.TAKEN, guards.NOT_TAKEN):
-                            self._try(spot, Guard("flag", condition, side), {root}, accesses)
+                            near = (
+                                each for each in accesses if 0 < each.spot.index - spot.index <= FLAG_SPOTS
+                            )
+                            self._try(spot, Guard("flag", condition, side), {root}, near)
 
     def _candidates(self, guard: Guard, root: Node) -> list[Use]:
         uses = self._uses
@@ -129,7 +132,7 @@ class Finder:
         return Tracer(self._lifter, checked, guard, failing).carried_by(use.address) is None
 
     def _has_twin(self, branch: Spot, guard: Guard, checked: set[Node], access: Access, index: Index) -> bool:
-        """If the other side indexes the same place, the branch only picks a method, as a copy's does by length."""
+        """If the other side indexes the same place, the branch only picks a method, as in a copy."""
         constant, terms = v.split(access.address)
         failing, passing = (
             self._failing(branch, guard),
@@ -169,6 +172,11 @@ class Finder:
                     )
 
 
+def _could_read_anywhere(access: Access) -> bool:
+    is_narrow_load = access.loaded is not None and access.size <= WIDEST_SECRET
+    return is_narrow_load and any(term.top >= v.ONES[4] for term in v.split(access.address)[1])
+
+
 def _handover(use: Argument, distance: int, index: Index | None) -> Handover:
     return Handover(use.spot.address, use.callee, use.number, distance, index.table if index else None)
 
@@ -181,12 +189,8 @@ def _is_convincing(guard: Guard, index: Index, sink: Sink, access: Access) -> bo
     """Code compares and tests values for many reasons other than to bound them."""
     is_whole_gadget = sink.channel == "cache" and access.size <= WIDEST_SECRET
     if guard.kind == "equality":
-        return is_whole_gadget or (
-            index.root.op == v.ARGUMENT
-            and index.table.overruns
-            and guard.limit != 0
-            and access.size <= WIDEST_SECRET
-        )
+        is_argument = index.root.op == v.ARGUMENT and index.table.overruns and guard.limit != 0
+        return is_whole_gadget or (is_argument and (access.size <= WIDEST_SECRET or guard.value.op == v.AND))
     return guard.kind != "flag" or (is_whole_gadget and index.table.largest > v.ONES[2])
 
 

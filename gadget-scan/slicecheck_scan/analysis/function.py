@@ -13,6 +13,7 @@ from slicecheck_scan.flow.routines import Decoder
 from slicecheck_scan.flow.spots import Expander, Spot
 from slicecheck_scan.rules import hardening
 
+LEAST_LOST_BYTES = 256
 MOST_NESTED_SWITCHES = 6
 
 
@@ -29,6 +30,15 @@ class Analyser:
         if not evaluation.settled or summary.instructions >= routines.MOST_INSTRUCTIONS:
             summary.gaps.append(
                 ("too-complex", address, "it is too large, or its loops too tangled, to follow in full")
+            )
+        size = (
+            self._decoder.program.functions[address].size if address in self._decoder.program.functions else 0
+        )
+        if (lost := size - sum(end - start for start, end in summary.extents)) > max(
+            size // 2, LEAST_LOST_BYTES
+        ):
+            summary.gaps.append(
+                ("unreached-code", address, f"no path was found to {lost} of its {size} bytes")
             )
         finder = Finder(evaluation, self._lifter, self._scope.window, self._expander.call_length, summary)
         finder.find_bypasses()

@@ -57,7 +57,7 @@ def outcome(value: Value, assumed: dict[Node, int], depth: int = DEEPEST_CONDITI
 
 def comparisons(condition: Value) -> Iterator[Node]:
     """Those that a truth value is made of."""
-    seen, pending = set(), [condition]
+    seen, pending = set[Node](), [condition]
     while pending and len(seen) < 64:
         node = pending.pop()
         if isinstance(node, int) or node in seen:

@@ -1,5 +1,6 @@
 """Decides whether an address holds a checked value as an index, with nothing to keep it inside its table."""
 
+import itertools
 from typing import NamedTuple
 
 from slicecheck_scan.analysis import masks
@@ -9,6 +10,9 @@ from slicecheck_scan.analysis.summary import Table
 from slicecheck_scan.flow import values as v
 from slicecheck_scan.flow.lifter import Lifter
 from slicecheck_scan.flow.values import Node, Value, roots
+
+# va_arg on x86-64 compares its own offsets with these.
+VA_LIST_LIMITS = (0x2F, 0xAF)
 
 
 class Index(NamedTuple):
@@ -35,6 +39,8 @@ def _in_program(lifter: Lifter, constant: int) -> bool:
 
 def checked_roots(guard: Guard) -> set[Node]:
     """Those that the attacker controls, and that can be far out of bounds when they come to the check."""
+    if guard.limit in VA_LIST_LIMITS and guard.value.op == v.LOAD and guard.value.size == 4:
+        return set()
     found = {
         root for root in roots(guard.value) if root.sources & v.CONTROLLED and _is_wild(root, guard.value)
     }
@@ -131,6 +137,8 @@ class Tracer:
         constant = constant + offset & v.ALL_ONES
         if not self.carried_by(address) or not (hot := [term for term in terms if self.carried_by(term)]):
             return None
+        if any(masks.is_remainder_of(*pair) for pair in itertools.permutations(hot[:4], 2)):
+            return None
         # Of two terms that were checked together, as in base + x < end, the scaled or narrower is the index.
         term = min(hot, key=lambda each: (each.op not in (v.LEFT, v.MUL), each.top))
         (scale, element), root = _unscale(term), self.carried_by(term)
@@ -188,7 +196,13 @@ def _unscale(term: Node) -> tuple[int, Value]:
 
 
 def _is_masked(element: Value, largest: int) -> bool:
-    """Whether it is small for another reason than its type."""
-    return largest < v.ONES[2] and not (
-        largest == v.ONES[1] and isinstance(element, Node) and element.op != v.AND
-    )
+    """Whether a constant keeps it small, and not just its type or another value's."""
+    while largest < v.ONES[2] and isinstance(element, Node):
+        if element.op in (v.PHI, v.SELECT):
+            return largest != v.ONES[1]
+        if element.op >= v.LOAD or not isinstance(element.b, int):
+            break
+        if element.op in (v.AND, v.REMAINDER) or (element.op == v.RIGHT and v.top(element.a) > v.ONES[2]):
+            return True
+        element = element.a
+    return False

@@ -21,7 +21,7 @@ def _transmitter(access: Access, secret: Node, reach: Reach) -> tuple[Channel, i
     def holds_secret(value: Value, depth: int = 32) -> bool:
         if isinstance(value, int) or value.sources & secret.sources != secret.sources:
             return False
-        if value not in known and depth:
+        if value not in known and depth and (value.op != v.PHI or value.c.index > access.spot.index):
             known[value] = False
             known[value] = any(holds_secret(part, depth - 1) for part in v.operands(value))
         return known.get(value, False)

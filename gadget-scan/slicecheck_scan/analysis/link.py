@@ -1,4 +1,4 @@
-"""Joins the functions' summaries: who reaches what with which arguments, and checks whose access is in a callee."""
+"""Joins the summaries: who reaches what with which arguments, and checks whose access is in a callee."""
 
 import re
 from collections import defaultdict, deque

@@ -63,24 +63,29 @@ def is_size_mask(mask: Value, guard: Guard | None) -> bool:
 
 
 def is_remainder(node: Node) -> bool:
-    """x - n * q, where q is the high part of x times a constant, or x / n."""
     if node.op == v.REMAINDER:
         return isinstance(node.b, Node)
-    if node.op not in (v.SUB, v.ADD):
-        return False
-    for whole, rest in ((node.a, node.b), (node.b, node.a)):
-        pending, steps = [rest], 0
-        while pending and (steps := steps + 1) < 24:
-            part = pending.pop()
-            if isinstance(part, int) or part.op >= v.OPAQUE:
-                continue
-            if part.op == v.DIVIDE or (
-                part.op == v.MUL
-                and isinstance(part.b, int)
-                and 1 << 24 < part.b < v.ONES[min(part.size, 8)] - (1 << 24)
-            ):
-                if roots(rest) == roots(whole) or (part.op == v.DIVIDE and roots(part.a) == roots(whole)):
-                    return True
-                break
-            pending += v.operands(part)
-    return False
+    return node.op in (v.SUB, v.ADD) and (is_remainder_of(node.a, node.b) or is_remainder_of(node.b, node.a))
+
+
+def is_remainder_of(whole: Value, rest: Value) -> bool:
+    """Whether `rest` is a multiple of a quotient of `whole`."""
+    dividend = _dividend(rest)
+    return dividend is not None and roots(dividend) == roots(whole) and _dividend(whole) is None
+
+
+def _dividend(value: Value) -> Value | None:
+    """Compilers divide by multiplying with a large number."""
+    pending = [value]
+    for part in pending:
+        if isinstance(part, int) or part.op >= v.OPAQUE or len(pending) > 32:
+            continue
+        is_reciprocal = (
+            part.op == v.MUL
+            and isinstance(part.b, int)
+            and 1 << 24 < part.b < v.ONES[min(part.size, 8)] - (1 << 24)
+        )
+        if part.op == v.DIVIDE or is_reciprocal:
+            return part.a
+        pending += part.a, part.b
+    return None

@@ -13,6 +13,8 @@ from slicecheck_scan.flow.spots import Spot
 from slicecheck_scan.flow.values import Node
 
 UNLIMITED = 1 << 29
+# The most ways in which a helper is taken to return its answer.
+WIDEST_ANSWER = 12
 # Equal to no case of any switch.
 ODD_VALUE = 0x7B5D_39E1_7B5D_39E1
 
@@ -113,6 +115,7 @@ def _phis_of_constants(condition: v.Value) -> list[Node]:
         elif (
             isinstance(node, Node)
             and node.op == v.PHI
+            and len(node.incoming) <= WIDEST_ANSWER
             and any(isinstance(value, int) or value.op == v.PHI for _, value in node.incoming)
         ):
             found.append(node)
@@ -122,7 +125,7 @@ def _phis_of_constants(condition: v.Value) -> list[Node]:
 def _constants(reach: Reach, value: v.Value, depth: int) -> list[int] | None:
     if isinstance(value, int):
         return [value]
-    if value.op != v.PHI or depth == 0:
+    if value.op != v.PHI or depth == 0 or len(value.incoming) > WIDEST_ANSWER:
         return None
     found = []
     for each in reach.incoming(value):

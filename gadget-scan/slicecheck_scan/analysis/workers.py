@@ -24,13 +24,19 @@ _analyser: Analyser | None = None
 def _adopt(analyser: Analyser) -> None:
     global _analyser
     _analyser = analyser
+    gc.freeze()
+    gc.disable()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
 def _analyse(addresses: list[int]) -> list[Summary]:
     assert _analyser
-    return list(map(_analyser.analyse, addresses))
+    summaries = list(map(_analyser.analyse, addresses))
+    # What survives is templates and caches, which need not be looked through again.
+    gc.collect()
+    gc.freeze()
+    return summaries
 
 
 def analyse_from(
@@ -52,6 +58,8 @@ def analyse_from(
                 pending[first : first + FUNCTIONS_AT_A_TIME]
                 for first in range(0, len(pending), FUNCTIONS_AT_A_TIME)
             ]
+            # The longest first, or one worker would be left with it at the end.
+            runs.sort(key=lambda run: -(run[-1] - run[0]))
             finished = (
                 itertools.chain.from_iterable(pool.map(_analyse, runs))
                 if pool

@@ -75,13 +75,16 @@ class _Pass:
         return self.machine.run(spot, registers, memory)
 
     def _phi(self, spot: Spot, incoming: list[tuple[Spot, Value]], size: int | None = None) -> Node:
+        key = (spot, *(value for _, value in incoming)) if size is None else object()
+        if known := self.machine.graph.nodes.get(key):
+            return known
         origins = high = 0
         for _, value in incoming:
             origins |= v.sources(value)
             high = max(high, v.top(value))
         phi = Node(v.PHI, 8, 0, 0, spot, origins, v.ONES[size] if size else high)
         phi.incoming = incoming
-        self.machine.graph.nodes[phi] = phi
+        self.machine.graph.nodes[key] = phi
         return phi
 
     def _merge(self, spot: Spot, earlier: list[Spot]) -> State:

@@ -1,5 +1,6 @@
 """Runs one block on symbolic values, and notes what it does."""
 
+import re
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -14,6 +15,8 @@ NO_FENCE = 1 << 30
 ESCAPED_BYTES = 64
 """How much of the stack a callee is taken to use through a pointer to it."""
 RESULT_ARGUMENTS = 3
+# Linux's searches of a bitmap give at most the size that they were told.
+BOUNDED_BY_ITS_CALLER = re.compile(r"_*find_(first|next|last)\w*_bit")
 
 Pending = tuple[dict[int, Value], list[Value]]
 """A flag's template among others, and the inputs to work it out from."""
@@ -180,6 +183,7 @@ class Machine:
             effects.behind_arguments.append(behind)
         # Other registers are left: a compiler reads them again only if it knows that the callee keeps them.
         if not spot.enters:
-            registers[self.result_slot] = v.leaf(v.RESULT, spot.address, origins)
+            is_bounded = spot.block.stub and BOUNDED_BY_ITS_CALLER.fullmatch(spot.block.stub.name)
+            registers[self.result_slot] = v.leaf(v.RESULT, spot.address, 0 if is_bounded else origins)
             for address in [address for address in memory if not v.sources(address) & v.STACK]:
                 del memory[address]

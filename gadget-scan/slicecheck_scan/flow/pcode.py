@@ -13,18 +13,26 @@ ORIGIN = 0x5A5A_0000_0800
 NEAR = 1 << 33
 
 _BINARY = {
-    **{"INT_ADD": v.ADD, "INT_SUB": v.SUB, "INT_MULT": v.MUL, "INT_DIV": v.DIVIDE, "INT_REM": v.REMAINDER},
-    **{
-        "INT_AND": v.AND,
-        "INT_OR": v.OR,
-        "INT_XOR": v.XOR,
-        "BOOL_AND": v.AND,
-        "BOOL_OR": v.OR,
-        "BOOL_XOR": v.XOR,
-    },
-    **{"INT_LEFT": v.LEFT, "INT_RIGHT": v.RIGHT, "INT_SRIGHT": v.SIGNED_RIGHT},
-    **{"INT_EQUAL": v.EQUAL, "INT_LESS": v.LESS, "INT_SLESS": v.SIGNED_LESS},
-    **{"INT_CARRY": v.CARRY, "INT_SCARRY": v.SIGNED_CARRY, "INT_SBORROW": v.SIGNED_BORROW},
+    "INT_ADD": v.ADD,
+    "INT_SUB": v.SUB,
+    "INT_MULT": v.MUL,
+    "INT_DIV": v.DIVIDE,
+    "INT_REM": v.REMAINDER,
+    "INT_AND": v.AND,
+    "INT_OR": v.OR,
+    "INT_XOR": v.XOR,
+    "BOOL_AND": v.AND,
+    "BOOL_OR": v.OR,
+    "BOOL_XOR": v.XOR,
+    "INT_LEFT": v.LEFT,
+    "INT_RIGHT": v.RIGHT,
+    "INT_SRIGHT": v.SIGNED_RIGHT,
+    "INT_EQUAL": v.EQUAL,
+    "INT_LESS": v.LESS,
+    "INT_SLESS": v.SIGNED_LESS,
+    "INT_CARRY": v.CARRY,
+    "INT_SCARRY": v.SIGNED_CARRY,
+    "INT_SBORROW": v.SIGNED_BORROW,
 }
 _NEGATED_AND_SWAPPED = {"INT_NOTEQUAL": v.EQUAL, "INT_LESSEQUAL": v.LESS, "INT_SLESSEQUAL": v.SIGNED_LESS}
 _EXITS = {

@@ -40,7 +40,7 @@ class Decoder:
         self.starts = set(self.program.functions)
 
     def decode(self, address: int, tables: dict[int, list[int]] | None = None) -> Routine:
-        """`tables` has the targets of indirect jumps. A tail call is a block of its own, without instructions."""
+        """`tables` has the targets of indirect jumps. A tail call is a block without instructions."""
         symbol = self.program.functions.get(address)
         end = address + symbol.size if symbol and symbol.size else None
         found: dict[int, Instruction] = {}

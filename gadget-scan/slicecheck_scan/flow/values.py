@@ -1,4 +1,4 @@
-"""Values as a graph in which equal computations are one node. All are unsigned, and zero-extended to 64 bits."""
+"""Values as a graph in which equal computations are one node. All are unsigned, and extended with zeros."""
 
 import operator
 from collections.abc import Callable
@@ -96,9 +96,9 @@ def _top(op: int, size: int, a: Value, b: Value) -> int:
         most = min(high + other, most)
     elif op == AND:
         most = min(high, other)
-    elif op == TRUNCATE or op == DIVIDE:
+    elif op in (TRUNCATE, DIVIDE):
         most = min(high // (b if op == DIVIDE and isinstance(b, int) and b else 1), most)
-    elif op == OR or op == XOR:
+    elif op in (OR, XOR):
         most = (1 << max(high, other).bit_length()) - 1
     elif op == MUL:
         most = min(high * other, most)
@@ -138,7 +138,13 @@ class Graph:
             return self._truncate(size, a)
         if not isinstance(b, int):
             if a is b and op != OPAQUE:
-                return {AND: a, OR: a, EQUAL: 1}.get(op, None if op in (ADD, MUL, CARRY, SIGNED_CARRY) else 0)
+                return (
+                    a
+                    if op in (AND, OR)
+                    else None
+                    if op in (ADD, MUL, CARRY, SIGNED_CARRY)
+                    else int(op == EQUAL)
+                )
             return self._remainder(size, a, b) if op == SUB else None
         if op == ADD or (op == SUB and a.sources == STACK):
             # A comparison's own subtraction is left as it is, so that its operand can be found again.
@@ -229,7 +235,7 @@ def operands(node: Node) -> list[Node]:
 
 def split(address: Value) -> tuple[int, list[Node]]:
     """A sum as its constant and its other terms."""
-    constant, terms, pending = 0, [], [address]
+    constant, terms, pending = 0, list[Node](), [address]
     while pending and len(terms) < 16:
         part = pending.pop()
         if isinstance(part, int):
@@ -246,7 +252,7 @@ def split(address: Value) -> tuple[int, list[Node]]:
 
 def roots(value: Value, through_phis: bool = False) -> set[Node]:
     """The arguments, loads, results and PHIs that a value is computed from."""
-    found, seen, pending = set(), set(), [value]
+    found, seen, pending = set[Node](), set[Node](), [value]
     while pending and len(seen) < MOST_NODES_VISITED:
         node = pending.pop()
         if isinstance(node, Node) and node not in seen:

@@ -20,7 +20,8 @@ from slicecheck_scan.isa.base import Extra, Isa
 
 Compute = Callable[[Graph, list[Value]], Value]
 
-NAMES = "zero ra sp gp tp t0 t1 t2 s0 s1 a0 a1 a2 a3 a4 a5 a6 a7 s2 s3 s4 s5 s6 s7 s8 s9 s10 s11 t3 t4 t5 t6".split()  # noqa: SIM905
+NAMES = ["zero", "ra", "sp", "gp", "tp", "t0", "t1", "t2", "s0", "s1", *(f"a{number}" for number in range(8))]
+NAMES += [*(f"s{number}" for number in range(2, 12)), *(f"t{number}" for number in range(3, 7))]
 MISC_MEM, OP, OP_32, SYSTEM = 0x0F, 0x33, 0x3B, 0x73
 EBREAK, UNIMP, COMPRESSED_EBREAK = 0x00100073, 0xC0001073, 0x9002
 RETURNS = (0x10200073, 0x30200073)  # sret, mret

@@ -64,6 +64,12 @@ class Loaded:
             never_return={a for a, function in names.functions.items() if function.name in NEVER_RETURN},
             other_successors={site: sorted(targets) for site, targets in successors.items()},
             has_symbols=all(image.has_symbols for image in images),
+            boot_only=[
+                range(region.address, region.address + len(region.data))
+                for image in images
+                for region in image.regions.values()
+                if region.name == ".init.text"
+            ],
         )
 
     def locate(self, address: int) -> Location:

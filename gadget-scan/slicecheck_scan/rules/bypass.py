@@ -25,7 +25,7 @@ CHECKS: dict[str, tuple[Level, str]] = {
 
 
 def finding(
-    group: Sequence[Bypass], isa: Isa, name_of: Callable[[int], str], entries: tuple[str, ...]
+    group: Sequence[Bypass], isa: Isa, name_of: Callable[[int], str], entries: tuple[str, ...], at_boot: bool
 ) -> Finding:
     """One finding for the accesses that one mask would put right. The worst of them is its witness."""
     check, sink, calls = min(
@@ -67,7 +67,11 @@ def finding(
     shape = f"{verb} {place} by {table.scale if table else 1}"
     if check.site.function != sink.site.function:
         shape += f" from {name_of(check.site.function).partition('.')[0]}"
-    gating = sink.channel != "jump-table"
+    if at_boot:
+        message, severity = f"{message}, in code that runs only at boot", "low"
+    if len(calls) > 1:
+        confidence = "low"
+    gating = sink.channel != "jump-table" and not at_boot
     return Finding(
         rule,
         name_of(sink.site.function),
