@@ -114,7 +114,7 @@ class Tracer:
                 op == v.AND and any(masks.is_size_mask(part, guard) for part in parts)
             )
         else:
-            is_safe = (len(carried) == 2 or op == v.REMAINDER) and masks.is_remainder(node)
+            is_safe = (len(carried) == 2 or op in (v.SUB, v.REMAINDER)) and masks.is_remainder(node)
         return None if is_safe else carried[0]
 
     def _largest(self, element: Value, depth: int = 3) -> int:
@@ -137,7 +137,7 @@ class Tracer:
         constant = constant + offset & v.ALL_ONES
         if not self.carried_by(address) or not (hot := [term for term in terms if self.carried_by(term)]):
             return None
-        if any(masks.is_remainder_of(*pair) for pair in itertools.permutations(hot[:4], 2)):
+        if any(masks.is_remainder_of(*pair) for pair in itertools.product(terms[:4], hot[:4])):
             return None
         # Of two terms that were checked together, as in base + x < end, the scaled or narrower is the index.
         term = min(hot, key=lambda each: (each.op not in (v.LEFT, v.MUL), each.top))

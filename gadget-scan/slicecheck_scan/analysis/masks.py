@@ -71,7 +71,10 @@ def is_remainder(node: Node) -> bool:
 def is_remainder_of(whole: Value, rest: Value) -> bool:
     """Whether `rest` is a multiple of a quotient of `whole`."""
     dividend = _dividend(rest)
-    return dividend is not None and roots(dividend) == roots(whole) and _dividend(whole) is None
+    if dividend is None or roots(dividend) != roots(whole):
+        return False
+    # The multiple may be taken away in several parts.
+    return _dividend(whole) is None or (isinstance(whole, Node) and is_remainder(whole))
 
 
 def _dividend(value: Value) -> Value | None:
