@@ -26,6 +26,11 @@ COMMANDS = {
     "policy": Entry("Write a policy."),
     "publish": Entry("Sign device keys and firmware measurements as a CoRIM."),
     "verify": Entry("Check evidence against a policy."),
+    "serve": Entry("Appraise evidence and release secrets over HTTP.", "server"),
+    "secret": Entry("Manage the secrets that the service releases.", "server"),
+    "identity": Entry("Print the service's fingerprint, which guests pin.", "server"),
+    "key": Entry("Show or rotate the keys that sign the service's results.", "server"),
+    "audit": Entry("List the service's decisions.", "server"),
     "target": Entry("Write a target file from a device tree.", "attacks"),
     "targets": Entry("List the built-in targets.", "attacks"),
     "build": Entry("Build a target's firmware.", "attacks"),
@@ -37,6 +42,16 @@ COMMANDS = {
 EXTRA_MODULES = {
     "attacks": ("elftools", "platformdirs", "qemu", "unidiff", "ziglang"),
     "scan": ("elftools", "pypcode"),
+    "server": (
+        "alembic",
+        "httptools",
+        "prometheus_client",
+        "psycopg",
+        "sqlalchemy",
+        "starlette",
+        "uvicorn",
+        "uvloop",
+    ),
 }
 
 

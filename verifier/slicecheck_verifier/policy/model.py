@@ -10,11 +10,13 @@ from typing import Annotated, ClassVar, Literal
 from msgspec import Meta, Struct
 
 from slicecheck_sdk.layout import Device, Range
+from slicecheck_sdk.release import SECRET_NAME
 from slicecheck_verifier.claims import Lifecycle
 from slicecheck_verifier.keys import PublicKey
 from slicecheck_verifier.policy.versions import version_order
 
 Name = Annotated[str, Meta(min_length=1)]
+SecretName = Annotated[str, Meta(pattern=rf"\A{SECRET_NAME.pattern}\Z")]
 Count = Annotated[int, Meta(ge=0)]
 Moment = Annotated[datetime, Meta(tz=True)]
 Section = Literal["trust_anchors", "firmware", "workloads"]
@@ -183,12 +185,16 @@ class Workload(Dated, frozen=True):
     registers: dict[Literal["0", "1", "2", "3"], Digest] = {}
     kernel: Digest | None = None
     """For the Core Slicing prototype's report, which measures nothing else."""
+    secrets: tuple[SecretName, ...] = ()
+    """What the service may release to it."""
 
     def __post_init__(self) -> None:
         if self.kernel is not None and (self.images or self.rim or self.entry_offset is not None):
             raise ValueError(
                 "`kernel` is for the prototype's report: drop `images`, `entry_offset` and `rim`"
             )
+        if self.kernel is not None and self.secrets:
+            raise ValueError("the host chooses the prototype's challenge, so it can have no `secrets`")
         if not self.images and self.rim is None and self.kernel is None:
             raise ValueError("this workload pins nothing: give `images` for a slice or `rim` for a realm")
         if self.rim is not None and (self.images or self.entry_offset is not None):

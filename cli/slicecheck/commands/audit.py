@@ -1,0 +1,62 @@
+"""`slicecheck audit`: list the service's decisions."""
+
+import json
+from datetime import UTC, datetime
+from pathlib import Path
+
+import click
+
+from slicecheck.report.text import printable
+from slicecheck.service_options import state_options
+from slicecheck_verifier.service import audit
+from slicecheck_verifier.service.state import open_state
+
+
+def _moment(_context: click.Context, _option: click.Parameter, text: str | None) -> float | None:
+    if text is None:
+        return None
+    try:
+        moment = datetime.fromisoformat(text)
+    except ValueError as error:
+        raise click.BadParameter(f"expected a time such as 2030-06-30T12:00:00Z, found {text}") from error
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+
+
+def _line(entry: audit.Entry) -> str:
+    named = {
+        "workload": entry.workload,
+        "secret": entry.secret,
+        "client": entry.client,
+        "session": entry.session,
+    }
+    facts = [f"{name}={value}" for name, value in named.items() if value]
+    head = " ".join([audit.timestamp(entry.time), entry.verdict, entry.kind, *facts])
+    return printable("; ".join([head, *entry.reasons]))
+
+
+@click.command()
+@state_options
+@click.option("--verdict", type=click.Choice(["pass", "fail"]))
+@click.option("--kind", type=click.Choice(["attest", "release"]))
+@click.option("--workload", metavar="NAME")
+@click.option("--secret", metavar="NAME")
+@click.option("--trust-anchor", metavar="NAME")
+@click.option("--session", metavar="ID")
+@click.option("--since", metavar="TIME", callback=_moment, help="ISO 8601; UTC unless it has a zone.")
+@click.option("--until", metavar="TIME", callback=_moment, help="Likewise, and not included.")
+@click.option("--last", metavar="N", type=click.IntRange(1, 1 << 62), help="Only the newest that match.")
+@click.option("--format", "output_format", type=click.Choice(["text", "json"]), default="text")
+def command(
+    state: Path,
+    database: str | None,
+    since: float | None,
+    until: float | None,
+    last: int | None,
+    output_format: str,
+    **fields: str | None,
+) -> None:
+    """List the service's decisions, oldest first and one a line."""
+    equal = {name: value for name, value in fields.items() if value is not None}
+    store = open_state(state, database, create=False).database
+    for entry in audit.entries(store, equal, since=since, until=until, last=last):
+        click.echo(json.dumps(entry.readable()) if output_format == "json" else _line(entry))

@@ -1,0 +1,104 @@
+"""Connections to SQLite or PostgreSQL, and the database's version."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from alembic import command
+from alembic.config import Config
+from alembic.util import CommandError
+from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, make_url
+from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.exc import ArgumentError, DBAPIError
+
+from slicecheck_verifier.errors import VerifierError
+
+WAIT_SECONDS = 5
+_MIGRATION_LOCK = int.from_bytes(b"slicechk")
+_DRIVERS = dict.fromkeys(("postgres", "postgresql", "postgresql+psycopg"), "postgresql+psycopg")
+
+
+class DatabaseError(OSError):
+    """The service's database cannot be reached or did not answer."""
+
+
+def parse_url(text: str) -> URL:
+    """The message never quotes the text, which may hold a password."""
+    try:
+        url = make_url(text)
+        if url.drivername != "sqlite":
+            return url.set(drivername=_DRIVERS[url.drivername])
+        if url.database not in (None, "", ":memory:") and not url.query and not url.host:
+            return url
+    except (ArgumentError, KeyError, ValueError):
+        pass
+    raise VerifierError("expected a database such as postgresql://USER@HOST/NAME or sqlite:///FILE")
+
+
+class Database:
+    def __init__(self, url: URL) -> None:
+        self.url = url
+        self.is_sqlite = url.drivername == "sqlite"
+        self._engines = {durable: self._engine(durable) for durable in (True, False)}
+
+    def _engine(self, durable: bool) -> Engine:
+        if self.is_sqlite:
+            limits = {"timeout": WAIT_SECONDS}
+            settings = [f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}"]
+        else:
+            limits = {"connect_timeout": WAIT_SECONDS, "tcp_user_timeout": 1000 * WAIT_SECONDS}
+            settings = [f"SET lock_timeout = '{WAIT_SECONDS}s'"]
+            # A server that is set to wait for more, such as a standby, keeps that setting.
+            settings.append(
+                "SELECT set_config('synchronous_commit', 'on', false) "
+                "WHERE current_setting('synchronous_commit') = 'off'"
+                if durable
+                else "SET synchronous_commit = off"
+            )
+        engine = create_engine(self.url, connect_args=limits, hide_parameters=True)
+
+        @event.listens_for(engine, "connect")
+        def configure(connection: Any, _record: object) -> None:
+            for setting in settings:
+                connection.execute(setting)
+            connection.commit()
+
+        return engine
+
+    @contextmanager
+    def transaction(self, *, durable: bool = True) -> Iterator[Connection]:
+        """Any commit survives the death of this process. A durable one survives a power cut too."""
+        try:
+            with self._engines[durable].begin() as connection:
+                yield connection
+        except DBAPIError as error:
+            cause = str(error.orig).partition("\n")[0]
+            raise DatabaseError(f"the database {self.url.set(query={})} failed: {cause}") from error
+
+    def insert(self, table: Table) -> sqlite.Insert | postgresql.Insert:
+        """An INSERT that can take ON CONFLICT."""
+        return sqlite.insert(table) if self.is_sqlite else postgresql.insert(table)
+
+    def migrate(self) -> None:
+        """Bring the tables to this release's version. Nodes that start together take turns."""
+        config = Config()
+        config.set_main_option(
+            "script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%")
+        )
+        with self.transaction() as connection:
+            if self.is_sqlite:
+                connection.exec_driver_sql("PRAGMA journal_mode = WAL")
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+            else:
+                connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})")
+            config.attributes["connection"] = connection
+            try:
+                command.upgrade(config, "head")
+            except CommandError as error:
+                raise VerifierError(f"the database is from a newer slicecheck: {error}") from error
+
+    def close(self) -> None:
+        """Drop every connection, as a process must before it forks. They open again on demand."""
+        for engine in self._engines.values():
+            engine.dispose()

@@ -1,0 +1,70 @@
+"""The state folder: the master key and, unless another database is named, SQLite's files."""
+
+import fcntl
+import os
+from pathlib import Path
+
+from sqlalchemy import URL
+
+from slicecheck_verifier.errors import VerifierError
+from slicecheck_verifier.service.database import Database, parse_url
+from slicecheck_verifier.service.vault import MASTER_KEY_SIZE, Vault, holds_keys
+
+MASTER_KEY, SQLITE_FILE = "master.key", "service.db"
+MASTER_KEY_HEADING = b"slicecheck-master-key-1:"
+PRIVATE_FOLDER, PRIVATE_FILE, OTHERS = 0o700, 0o600, 0o077
+
+
+def open_state(folder: Path, database_url: str | None = None, *, create: bool = True) -> Vault:
+    """Makes whatever is missing, unless `create` is false. `Vault.database` holds the rest of the state."""
+    key_file = folder / MASTER_KEY
+    url = (
+        parse_url(database_url) if database_url else URL.create("sqlite", database=str(folder / SQLITE_FILE))
+    )
+    if not create and not key_file.exists():
+        raise VerifierError(f"{folder} is not a service's state folder: it has no {MASTER_KEY}")
+    folder.mkdir(PRIVATE_FOLDER, parents=True, exist_ok=True)
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        if url.drivername == "sqlite" and not (file := Path(url.database or "")).exists():
+            if key_file.exists():
+                raise VerifierError(f"{file} is missing: if {folder} uses another database, give --database")
+            file.touch(PRIVATE_FILE)
+        database = Database(url)
+        database.migrate()
+        if not key_file.exists():
+            if holds_keys(database):
+                raise VerifierError(f"the database is in use: copy its first node's {MASTER_KEY} to {folder}")
+            _write_master_key(key_file)
+            os.fsync(descriptor)
+        return Vault(database, _read_master_key(key_file))
+    finally:
+        os.close(descriptor)
+
+
+def _write_master_key(path: Path) -> None:
+    unfinished = path.with_suffix(".new")
+    unfinished.unlink(missing_ok=True)
+    unfinished.touch(PRIVATE_FILE, exist_ok=False)
+    with unfinished.open("wb") as file:
+        file.write(MASTER_KEY_HEADING + os.urandom(MASTER_KEY_SIZE).hex().encode() + b"\n")
+        file.flush()
+        os.fsync(file.fileno())
+    unfinished.rename(path)
+
+
+def require_private(path: Path, others: int = OTHERS) -> None:
+    if path.stat().st_mode & others:
+        raise VerifierError(f"{path} is open to other users: run chmod 600 on it")
+
+
+def _read_master_key(path: Path) -> bytes:
+    require_private(path)
+    try:
+        key = bytes.fromhex(path.read_bytes().split(MASTER_KEY_HEADING)[1].decode())
+    except (IndexError, ValueError):
+        key = b""
+    if len(key) != MASTER_KEY_SIZE:
+        raise VerifierError(f"{path} is not a master key of this version of slicecheck")
+    return key
