@@ -6,7 +6,7 @@ from msgspec import structs
 
 from slicecheck_attacks.errors import MachineError
 from slicecheck_attacks.layout import Domain
-from slicecheck_attacks.platforms.verbs import Attests, Creates, command_line
+from slicecheck_attacks.platforms.verbs import Attests, Creates, SliceRequest, command_line
 from slicecheck_attacks.rig import Booted
 from slicecheck_attacks.verdict import Control, Refused
 from slicecheck_verifier.appraise import Appraisal, appraise
@@ -18,7 +18,8 @@ from slicecheck_verifier.policy.model import DEFAULT_ADDRESS_BITS, DeviceWindow,
 class Tenant:
     def __init__(self, booted: Booted, domain: Domain) -> None:
         self._booted, self.domain = booted, domain
-        self.policy = _policy(booted, domain)
+        request = booted.platform_as(Creates).request_for(domain)
+        self.policy = policy_for(booted, domain, request, command_line(domain))
         self.renew_nonce()
 
     def renew_nonce(self) -> None:
@@ -51,10 +52,9 @@ class Tenant:
         return appraisal.claims
 
 
-def _policy(booted: Booted, domain: Domain) -> Policy:
+def policy_for(booted: Booted, domain: Domain, request: SliceRequest, arguments: str) -> Policy:
     """From the build's files and the layout, never from a token. It approves whatever firmware was built."""
     layout, platform = booted.layout, booted.platform_as(Attests)
-    request = booted.platform_as(Creates).request_for(domain)
 
     def window(name: str) -> DeviceWindow:
         device, read_only = layout.hardware[name], name in domain.read_only
@@ -67,7 +67,7 @@ def _policy(booted: Booted, domain: Domain) -> Policy:
         firmware=platform.measured_firmware(),
         images=[GuestImage(image.name, image.data, image.offset) for image in request.images],
         entry_offset=request.entry_offset,
-        command_line=command_line(domain),
+        command_line=arguments,
         address_bits=layout.address_bits or DEFAULT_ADDRESS_BITS,
         pool=[layout.pool or layout.ram],
         devices=[window(name) for name in domain.devices + domain.read_only],

@@ -59,8 +59,8 @@ class Request:
         )
 
 
-def reset(driver, cores=CORES, size=POOL_SIZE, ways=WAYS):
-    driver("set_pool", words(cores, DEVICES, ways, POOL, size, MANAGER, MANAGER_SIZE))
+def reset(driver, cores=CORES, size=POOL_SIZE, ways=WAYS, staging=(0, 0)):
+    driver("set_pool", words(cores, DEVICES, ways, POOL, size, MANAGER, MANAGER_SIZE, *staging))
 
 
 def add(driver, request):

@@ -13,11 +13,13 @@ from slicecheck_attacks.platforms import slice_request
 from slicecheck_attacks.platforms.base import Parts, Platform
 from slicecheck_attacks.platforms.verbs import Image, SliceRequest, command_line
 from slicecheck_attacks.verdict import Refused
+from slicecheck_sdk.layout import Range
 from slicecheck_verifier import slice_tree
 
-VAULT = struct.Struct("<32s64x4Q")  # firmware/common/vault.h
+VAULT = struct.Struct("<32s64x7Q")  # firmware/common/vault.h
 DEVICE_KEY_LABEL = b"slicecheck device key"
 CHALLENGE_SIZE = 64
+UART_BIT = 63  # firmware/monitors/core-slicing/launch.h
 
 
 class Options(Table, frozen=True):
@@ -25,6 +27,10 @@ class Options(Table, frozen=True):
     """Where the firmware finds its secret and the machine's size."""
     debug: bool = False
     """Gives every domain the UART, and makes tokens say so."""
+    staging: Range | None = None
+    """More memory for the manager, in which it then keeps images."""
+    assigns_uart: bool = False
+    """Lets one slice at a time own the device `uart`."""
 
 
 class Managed(Platform):
@@ -40,22 +46,27 @@ class Managed(Platform):
         self._manager, self._pool = managers[0], parts.layout.pool
         self._residents = [domain for domain in parts.layout.inhabited if domain.role != "guest"]
         self._options = parts.options(Options)
-        self._cards = [card.name for card in parts.layout.of_kind("edu")]
+        self._device_bits = {card.name: bit for bit, card in enumerate(parts.layout.of_kind("edu"))}
+        if self._options.assigns_uart:
+            self._device_bits["uart"] = UART_BIT
         self._secret = secrets.token_bytes(32)
         self._staged: dict[bytes, int] = {}
-        self._free = agent_image.room(self._manager).end
+        staging = self._options.staging
+        self._free = staging.base if staging else agent_image.room(self._manager).end
 
     def boot_plan(self) -> BootPlan:
-        parts = self.parts
+        parts, options = self.parts, self._options
         vault = VAULT.pack(
-            self._secret, parts.layout.cores, self._pool.base, self._pool.size, self._options.debug
+            *(self._secret, parts.layout.cores, self._pool.base, self._pool.size, options.debug),
+            *((options.staging.base, options.staging.size) if options.staging else (0, 0)),
+            options.assigns_uart,
         )
         contents = [
             *((p.base, parts.file(p.name).read_bytes()) for p in parts.target.file.firmware.programs),
             (self._options.vault, vault),
             *((agent_image.entry(domain), parts.agent_for(domain)) for domain in self._residents),
         ]
-        return BootPlan(parts.machine_arguments(), contents)
+        return BootPlan(parts.machine_arguments(), contents, uart=options.assigns_uart)
 
     def bring_up(self) -> None:
         for resident in self._residents:
@@ -77,15 +88,19 @@ class Managed(Platform):
             images=(Image("agent", offset, self.parts.agent_for(domain)),),
             entry_offset=offset,
             device_tree=slice_tree.describe(self.parts.layout.resources(domain), command_line(domain)),
-            devices=tuple(name for name in domain.devices if name in self._cards),
+            devices=tuple(name for name in domain.devices if name in self._device_bits),
             cache_ways=domain.cache_ways,
         )
 
     def _stage(self, data: bytes) -> int:
         if data not in self._staged:
-            if self._free + len(data) + 8 > self._manager.memory[0].end:
+            if self._free + len(data) + 8 > (self._options.staging or self._manager.memory[0]).end:
                 raise MachineError("the manager has no room for another image")
-            self.agents.write(self._manager.core, self._free, data)
+            if self._options.staging:
+                # As the host's disk would deliver it: an agent is too slow for a kernel.
+                self.machine.write(self._free, data)
+            else:
+                self.agents.write(self._manager.core, self._free, data)
             self._staged[data] = self._free
             self._free += len(data) + 8 & ~7
         return self._staged[data]
@@ -110,8 +125,8 @@ class Managed(Platform):
     def _write_request(self, request: SliceRequest) -> int:
         holder = request.held_by or self._manager
         address = agent_image.workspace(holder).base
-        cards = sum(1 << self._cards.index(name) for name in request.devices)
-        self.agents.write(holder.core, address, slice_request.pack(request, cards, self._stage))
+        devices = sum(1 << self._device_bits[name] for name in request.devices)
+        self.agents.write(holder.core, address, slice_request.pack(request, devices, self._stage))
         return address
 
     def start(self, slice_id: int) -> Refused | None:

@@ -6,7 +6,7 @@ from functools import lru_cache
 from slicecheck_verifier import devicetree
 from slicecheck_verifier.claims import Slice
 from slicecheck_verifier.reason import Reason, mismatch
-from slicecheck_verifier.slice_tree import tree_of
+from slicecheck_verifier.slice_tree import UnbootableError, tree_of
 
 RULE = "device-tree"
 
@@ -43,7 +43,12 @@ def check_tree(owned: Slice) -> Iterator[Reason]:
         return
     if not _is_packed(blob):
         yield mismatch(RULE, "a packed version 17 tree", "spare bytes, or another layout")
-    expected = tree_of(owned.resources, command_line(owned) or "")
+    places = {image.name: image.place for image in owned.images}
+    try:
+        expected = tree_of(owned.resources, command_line(owned) or "", places)
+    except UnbootableError as error:
+        yield Reason(RULE, str(error))
+        return
     if actual.reservations:
         yield mismatch(RULE, "no reserved memory", f"a reservation at {actual.reservations[0][0]:#x}")
     if actual.boot_cpu not in owned.resources.cores:
