@@ -53,6 +53,16 @@ def oldest(session: nox.Session) -> None:
     session.run("pytest", *(f"tests/verifier/test_{name}.py" for name in names))
 
 
+@nox.session(venv_backend="venv")
+def guest(session: nox.Session) -> None:
+    """The SDK as a guest installs it: with nothing but the cryptography that Debian 13 ships."""
+    session.install("--no-deps", ".")
+    session.install("cryptography==43.0.0")
+    session.run("slicecheck-guest", "--help", silent=True)
+    python = {"SLICECHECK_GUEST_PYTHON": str(Path(session.bin, "python"))}
+    session.run(TOOLS / "pytest", "tests/sdk", "-k", "exit_code", env=python, external=True)
+
+
 @nox.session
 def demo(session: nox.Session) -> None:
     """Attest a slice, verify it and attack it."""

@@ -41,9 +41,13 @@ def run(out: Path | None) -> list[Result]:
     return [*results, _catch_mutant(target), *_scan(target)]
 
 
+def _needs_extra(step: str, extra: str) -> Result:
+    return Result(step, TARGET, "skip", f"this step needs the extra `{extra}`: {install_advice(extra)}")
+
+
 def _scan(target: targets.Target) -> Iterator[Result]:
     if missing_modules("scan"):
-        yield Result("scan", TARGET, "skip", f"this step needs the extra `scan`: {install_advice('scan')}")
+        yield _needs_extra("scan", "scan")
         return
     from slicecheck import demo_scan
 
@@ -82,9 +86,20 @@ def _attest(booted: Booted, out: Path | None) -> Iterator[Result]:
 
     impostor = spare_domain(booted.layout, "impostor")
     launch(booted, impostor, with_changed_image(booted.platform_as(Creates).request_for(impostor)))
-    tenant = Tenant(booted, impostor)
-    appraisal = tenant.appraise(tenant.token())
+    changed = Tenant(booted, impostor)
+    appraisal = changed.appraise(changed.token())
     yield _rejection("changed image", "a slice with one byte of its image changed", appraisal, "image")
+    yield from _release(tenant, changed)
+
+
+def _release(genuine: Tenant, impostor: Tenant) -> Iterator[Result]:
+    if missing_modules("server"):
+        yield _needs_extra("secret", "server")
+        return
+    from slicecheck import demo_secret
+
+    progress("starting the verifier service, and asking it for a disk key")
+    yield from demo_secret.run(TARGET, genuine, impostor)
 
 
 def _attack(rig: Rig) -> Iterator[Result]:

@@ -7,7 +7,7 @@ from slicecheck_sdk import release
 from slicecheck_sdk.errors import UsageError
 from slicecheck_sdk.layout import Resources
 from slicecheck_sdk.sources import Source, find_source
-from slicecheck_sdk.system import ROOT, compare_layout
+from slicecheck_sdk.system import ROOT, compare_layout, reading
 
 MIN_NONCE_SIZE, CHALLENGE_SIZE, REGISTERS = 8, 64, 4
 KEY_TAG = b"slicecheck/guest-held-key/v1/tag"
@@ -40,5 +40,6 @@ def extend(register: int, data: bytes, *, source: Source | None = None) -> None:
 def check_layout(*, source: Source | None = None, root: Path = ROOT) -> Resources:
     """The attested cores and memory. Raises `LayoutError` if Linux sees any others."""
     attested = (source or find_source(root)).layout()
-    compare_layout(attested, root)
+    with reading("this guest's cores and memory"):
+        compare_layout(attested, root)
     return attested

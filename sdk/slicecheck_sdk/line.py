@@ -85,7 +85,7 @@ def opened(path: Path) -> Iterator[int]:
 def send(descriptor: int, data: bytes, deadline: float) -> None:
     while data:
         if not select.select([], [descriptor], [], _left(deadline))[1]:
-            raise TimeoutError
+            raise TimeoutError("the other end of the line has stopped reading")
         with suppress(BlockingIOError):
             data = data[os.write(descriptor, data) :]
 
@@ -100,7 +100,7 @@ def receive(descriptor: int, deadline: float | None = None) -> bytes:
 
 def _left(deadline: float) -> float:
     if (left := deadline - time.monotonic()) <= 0:
-        raise TimeoutError
+        raise TimeoutError("the line is too slow")
     return left
 
 

@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-from slicecheck_sdk.errors import LayoutError, UsageError
+from slicecheck_sdk.errors import LayoutError, SourceError, UsageError
 from slicecheck_sdk.layout import Range, Resources
 
 ROOT = Path("/")
@@ -13,9 +14,18 @@ PIN = "slicecheck.verifier"
 _CELL = 4
 
 
+@contextmanager
+def reading(what: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError) as error:
+        raise SourceError(f"cannot read {what}: {error}") from error
+
+
 def pinned_verifier(root: Path = ROOT) -> str:
     """The fingerprint on the kernel command line, which the host cannot change without failing the policy."""
-    words = (root / "proc/cmdline").read_text(errors="replace").replace('"', "").split()
+    with reading("the kernel command line"):
+        words = (root / "proc/cmdline").read_text(errors="replace").replace('"', "").split()
     pins = {word.partition("=")[2] for word in words if word.startswith(f"{PIN}=")}
     if len(pins) != 1:
         raise UsageError(f"the kernel command line needs one {PIN}=FINGERPRINT, and has {len(pins)}")

@@ -9,6 +9,8 @@ def test_the_demo_passes_and_leaves_evidence_that_verifies(slicecheck, qemu, tmp
         "attest",
         "replay",
         "changed image",
+        "secret",
+        "secret refused",
         "pmp attacks",
         "mutant",
         "scan",

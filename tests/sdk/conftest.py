@@ -1,3 +1,4 @@
+import copy
 import shutil
 import subprocess
 import sysconfig
@@ -7,13 +8,18 @@ from pathlib import Path
 import pytest
 
 import slicecheck_sdk
-from sdk.stand_ins import Guest, repeating
+from sdk.stand_ins import DISK_KEY, Guest, repeating
+from slicecheck.demo_secret import serving
 from slicecheck_verifier.software_source import SoftwareSource
 
 
 @pytest.fixture
-def source():
-    return SoftwareSource()
+def source(approved):
+    """The approved guest, with claims that a test may change."""
+    source = copy.copy(approved)
+    source.attester = copy.copy(approved.attester)
+    source.attester.guest = copy.deepcopy(approved.attester.guest)
+    return source
 
 
 @pytest.fixture
@@ -44,3 +50,15 @@ def command(bare_python):
         return done
 
     return run
+
+
+@pytest.fixture(scope="session")
+def approved():
+    return SoftwareSource()
+
+
+@pytest.fixture(scope="session")
+def service(approved):
+    """The real `slicecheck serve`, whose policy approves the `source` fixture."""
+    with serving(approved.attester.policy(), {"disk-key": DISK_KEY, "other-key": b"other"}) as running:
+        yield running

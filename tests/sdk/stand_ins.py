@@ -13,6 +13,7 @@ from slicecheck_sdk.sources import bus
 from slicecheck_sdk.system import TREE
 
 BUS_ADDRESS = 0x1_0000
+DISK_KEY = b"\0a disk key\xff\r\n"
 
 
 @contextmanager

@@ -82,6 +82,7 @@ def test_a_late_answer_is_not_taken_for_the_next_request(guest):
         (lambda guest: setattr(guest, "status", 4), "could not hash or sign"),
         (lambda guest: guest.bus.write(b"junk"), "no slice bus of version 1"),
         (lambda guest: (guest.root / "dev/mem").unlink(), "cannot map"),
+        (lambda guest: guest.write(f"{TREE}/bus/reg", b"short"), "cannot read the device tree"),
         (lambda guest: guest.write(f"{TREE}/bus/compatible", "slicecheck,bush\0"), "no source of evidence"),
     ],
 )

@@ -6,7 +6,7 @@ from typing import Protocol
 from slicecheck_sdk.errors import SourceError
 from slicecheck_sdk.layout import Resources
 from slicecheck_sdk.sources import bus, tsm
-from slicecheck_sdk.system import ROOT, tree_windows
+from slicecheck_sdk.system import ROOT, reading, tree_windows
 
 
 class Source(Protocol):
@@ -26,7 +26,9 @@ class Source(Protocol):
 
 def find_source(root: Path = ROOT) -> Source:
     """The slice bus, or else configfs-tsm. Never the software attester."""
-    for window in tree_windows("compatible", bus.COMPATIBLE, root):
+    with reading("the device tree"):
+        window = next(tree_windows("compatible", bus.COMPATIBLE, root), None)
+    if window:
         return bus.SliceBus(window.base, root / "dev/mem")
     if (root / tsm.REPORTS).is_dir():
         return tsm.ConfigfsTsm(root / tsm.REPORTS)
