@@ -25,6 +25,24 @@ def load_policy(path: Path) -> Policy:
     return _load(path, parse_policy)
 
 
+def files_of(path: Path) -> list[Path]:
+    """A policy's file, then the keys and CoRIMs that it names, whether or not they exist."""
+    try:
+        return [path, *_load(path, lambda text, folder: list(_named_files(tomllib.loads(text), folder)))]
+    except (VerifierError, OSError, ValueError, RecursionError):
+        return [path]
+
+
+def _named_files(value: object, folder: Path) -> Iterator[Path]:
+    if isinstance(value, dict):
+        if isinstance(name := value.get("file"), str):
+            yield folder / name
+        value = list(value.values())
+    if isinstance(value, list):
+        for item in value:
+            yield from _named_files(item, folder)
+
+
 def load_tables(path: Path, kind: type[T]) -> T:
     """Another TOML file that spells hex, keys and paths as a policy does."""
     return _load(path, partial(_parse, kind))

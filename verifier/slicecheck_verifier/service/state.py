@@ -23,6 +23,10 @@ def open_state(folder: Path, database_url: str | None = None, *, create: bool = 
     )
     if not create and not key_file.exists():
         raise VerifierError(f"{folder} is not a service's state folder: it has no {MASTER_KEY}")
+    # Otherwise a forgotten --database would quietly give one folder two identities and two sets of secrets.
+    own = folder / SQLITE_FILE
+    if own.exists() and (url.drivername != "sqlite" or Path(url.database or "").resolve() != own.resolve()):
+        raise VerifierError(f"{folder} keeps its state in {own}: leave out --database, or use another folder")
     folder.mkdir(PRIVATE_FOLDER, parents=True, exist_ok=True)
     descriptor = os.open(folder, os.O_RDONLY)
     try:

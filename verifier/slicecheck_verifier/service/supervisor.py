@@ -16,7 +16,8 @@ from pathlib import Path
 
 from slicecheck_verifier.ear import policy_id
 from slicecheck_verifier.errors import VerifierError
-from slicecheck_verifier.policy.files import load_policy
+from slicecheck_verifier.policy.files import files_of, load_policy
+from slicecheck_verifier.policy.model import Policy
 from slicecheck_verifier.service.database import DatabaseError
 from slicecheck_verifier.service.settings import POLL_SECONDS, Settings
 from slicecheck_verifier.service.state import open_state, require_private
@@ -57,7 +58,7 @@ def _listen(settings: Settings) -> socket.socket:
 
 
 def _stamp(path: Path) -> tuple[int, ...] | None:
-    with suppress(OSError):
+    with suppress(OSError, ValueError):
         status = path.stat()
         return status.st_ino, status.st_size, status.st_ctime_ns
     return None
@@ -68,8 +69,7 @@ class Node:
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._loaded = self._seen = _stamp(settings.policy)
-        self._policy = load_policy(settings.policy)
+        self._policy = self._load_policy()
         self._listener = _listen(settings)
         self._vault = open_state(settings.state, settings.database)
         self._vault.database.close()
@@ -131,14 +131,21 @@ class Node:
             logger.exception("worker failed")
             sys.exit(1)
 
+    def _load_policy(self) -> Policy:
+        # Each file is stamped before it is read, so that a change in between brings another load.
+        path = self._settings.policy
+        own = _stamp(path)
+        self._loaded = self._seen = {file: _stamp(file) for file in files_of(path)} | {path: own}
+        return load_policy(path)
+
     def _watch_policy(self) -> None:
-        before, self._seen = self._seen, _stamp(self._settings.policy)
+        before, self._seen = self._seen, {file: _stamp(file) for file in self._loaded}
         # A file that is still being written may be a valid policy that lacks its revocations.
         if not self._reload_asked and not (before == self._seen != self._loaded):
             return
-        self._reload_asked, self._loaded = False, self._seen
+        self._reload_asked = False
         try:
-            news = self._policy = load_policy(self._settings.policy)
+            news = self._policy = self._load_policy()
             log("policy reloaded", policy=policy_id(news))
         except (VerifierError, OSError) as error:
             news = None
