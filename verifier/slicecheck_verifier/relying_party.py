@@ -4,6 +4,8 @@ import json
 import time
 import warnings
 from collections.abc import Mapping
+from contextlib import suppress
+from types import EllipsisType
 from typing import Any
 
 import msgspec
@@ -60,32 +62,35 @@ class _Claims(Struct):
 
 def check_result(
     result: str,
-    verifier_key: bytes | Mapping[str, Any],
+    verifier_key: bytes | str | Mapping[str, Any],
     *,
     policy_id: str,
     workload: str,
     nonce: bytes,
-    key: bytes | None = None,
+    key: bytes | EllipsisType = ...,
     max_age: float = MAX_AGE,
     require_affirming: bool = False,
     now: float | None = None,
 ) -> Result:
     """Returns only for a pass of this workload, under this policy, made lately for the caller's `nonce`.
 
-    `verifier_key` signs results: a JWK, or the bytes of a PEM, DER or JWK file. `key` is the public key that
-    the guest bound, if it bound one. Any other result raises `UntrustedResultError`.
+    `verifier_key` signs results: a JWK or a JWK set, or the contents of a PEM, DER or JSON file. `key` is
+    the public key that the guest must have bound. Any other result raises `UntrustedResultError`.
     """
+    # A TLS peer without a certificate gives its caller None, which must not turn the binding off.
+    if key is None:
+        raise VerifierError("`key` is None: give the guest's key, or leave `key` out to check no binding")
     try:
-        challenge = challenge_of(nonce, key)
+        challenge = challenge_of(nonce, None if key is ... else key)
     except UsageError as error:
         raise VerifierError(str(error)) from error
     if not workload:
         raise VerifierError("name the workload that you expect")
-    claims = _authentic_claims(result.strip(), _import(verifier_key))
+    claims = _authentic_claims(result, _import(verifier_key))
     found = claims.submods.slicecheck
     decided, age = found.decided, (time.time() if now is None else now) - claims.iat
     statuses = ("affirming",) if require_affirming else ("affirming", "warning")
-    whose = "this nonce" if key is None else "this nonce and key"
+    whose = "this nonce" if key is ... else "this nonce and key"
     for check, holds, why in (
         ("format", (claims.eat_profile, decided.version) == (PROFILE, CLAIMS_VERSION), "unknown version"),
         ("age", age >= -CLOCK_SKEW, f"it was signed {-age:.0f} s in the future"),
@@ -101,26 +106,34 @@ def check_result(
     return found
 
 
-def _import(key: bytes | Mapping[str, Any]) -> ECKey:
+def _import(given: bytes | str | Mapping[str, Any]) -> list[ECKey]:
     try:
-        if isinstance(key, bytes) and b'"kty"' in key:
-            key = json.loads(key)
+        given = given.encode() if isinstance(given, str) else given
+        if isinstance(given, bytes) and b'"kty"' in given:
+            given = json.loads(given)
+        forms = [given] if isinstance(given, bytes) else list(map(dict, dict(given).get("keys", [given])))
         with warnings.catch_warnings(action="ignore"):
-            imported = ECKey.import_key(key if isinstance(key, bytes) else dict(key))
-        if imported.curve_name not in ALGORITHMS:
-            raise ValueError(imported.curve_name)
+            keys = [ECKey.import_key(form) for form in forms]
+        if not keys or any(key.curve_name not in ALGORITHMS for key in keys):
+            raise ValueError("no key, or another curve")
     except _JOSE_ERRORS as error:
-        raise VerifierError("expected the verifier's P-256 or P-384 key as PEM, DER or JWK") from error
-    return imported
+        raise VerifierError(
+            "expected the verifier's P-256 or P-384 key as PEM, DER, JWK or JWK set"
+        ) from error
+    return keys
 
 
-def _authentic_claims(result: str, key: ECKey) -> _Claims:
-    if len(result) > MAX_SIZE:
-        raise UntrustedResultError("format", f"it is longer than {MAX_SIZE} characters")
-    try:
-        payload = jws.deserialize_compact(result, key, algorithms=[ALGORITHMS[key.curve_name]]).payload
-    except _JOSE_ERRORS as error:
-        raise UntrustedResultError("signature", "it is not a JWT signed with the verifier's key") from error
+def _signed_payload(result: str, keys: list[ECKey]) -> bytes:
+    for key in keys:
+        with suppress(*_JOSE_ERRORS):
+            return jws.deserialize_compact(result, key, algorithms=[ALGORITHMS[key.curve_name]]).payload
+    raise UntrustedResultError("signature", "it is not a JWT signed with the verifier's key")
+
+
+def _authentic_claims(result: str, keys: list[ECKey]) -> _Claims:
+    if not isinstance(result, str | bytes) or len(result) > MAX_SIZE:
+        raise UntrustedResultError("format", f"it is not text of at most {MAX_SIZE} characters")
+    payload = _signed_payload(result.strip(), keys)
     try:
         return msgspec.json.decode(payload, type=_Claims)
     except msgspec.DecodeError as error:
