@@ -1,5 +1,6 @@
 """The guest's command, for shell scripts and an initramfs. It cannot use `cli`, which a guest lacks."""
 
+import os
 import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
@@ -41,8 +42,8 @@ def _secret(args: Namespace) -> None:
 
 
 def _extend(args: Namespace) -> None:
-    data = sys.stdin.buffer.read() if args.file == "-" else Path(args.file).read_bytes()
-    evidence.extend(args.register, data, source=find_source(args.root))
+    with os.fdopen(0, "rb") if args.file == "-" else Path(args.file).open("rb") as file:
+        evidence.extend(args.register, file, source=find_source(args.root))
 
 
 def _check(args: Namespace) -> None:

@@ -1,6 +1,7 @@
 """What a guest can do without a verifier. Where no `source` is given, it is this machine's."""
 
 import hashlib
+from io import BufferedIOBase
 from pathlib import Path
 
 from slicecheck_sdk import release
@@ -18,6 +19,8 @@ def challenge_of(nonce: bytes, key: bytes | None = None) -> bytes:
     if not MIN_NONCE_SIZE <= len(nonce) <= CHALLENGE_SIZE:
         raise UsageError(f"a nonce has {MIN_NONCE_SIZE} to {CHALLENGE_SIZE} bytes, not {len(nonce)}")
     if key is not None:
+        if not key:
+            raise UsageError("the key to bind is empty")
         return release.tagged(KEY_TAG, nonce, key)
     if nonce.startswith((release.TAG, KEY_TAG)):
         raise UsageError("this nonce starts with a reserved tag: attesting to it would vouch for a key")
@@ -30,11 +33,15 @@ def attest(nonce: bytes, *, key: bytes | None = None, source: Source | None = No
     return (source or find_source()).evidence(challenge)
 
 
-def extend(register: int, data: bytes, *, source: Source | None = None) -> None:
-    """Sets a runtime register to SHA-256(register || SHA-256(data)). Never retried: it could count twice."""
+def extend(register: int, data: bytes | BufferedIOBase, *, source: Source | None = None) -> None:
+    """Sets a runtime register to SHA-256(register || SHA-256(data)). Never retried: it could count twice.
+
+    `data` may be a file that is open for binary reading, at its start.
+    """
     if register not in range(REGISTERS):
         raise UsageError(f"the registers are 0 to {REGISTERS - 1}, not {register}")
-    (source or find_source()).extend(register, hashlib.sha256(data).digest())
+    digest = hashlib.file_digest(data, "sha256") if isinstance(data, BufferedIOBase) else hashlib.sha256(data)
+    (source or find_source()).extend(register, digest.digest())
 
 
 def check_layout(*, source: Source | None = None, root: Path = ROOT) -> Resources:

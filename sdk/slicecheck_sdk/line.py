@@ -8,6 +8,7 @@ dots, a space, and the CRC-32 of that middle part as 8 hex digits. Anything else
 """
 
 import binascii
+import errno
 import os
 import re
 import select
@@ -55,6 +56,10 @@ class Lines:
         *lines, self._rest = self._rest.split(b"\n")
         return list(map(bytes, lines))
 
+    @property
+    def unfinished(self) -> bytes:
+        return bytes(self._rest)
+
 
 @contextmanager
 def opened(path: Path) -> Iterator[int]:
@@ -66,7 +71,7 @@ def opened(path: Path) -> Iterator[int]:
             yield connection.fileno()
         return
     if path.exists() and not path.is_char_device():
-        raise OSError("it is neither a serial device nor a socket")
+        raise OSError(errno.ENOTTY, "neither a serial device nor a socket", str(path))
     descriptor = os.open(path, os.O_RDWR | os.O_NOCTTY | os.O_NONBLOCK)
     try:
         settings = termios.tcgetattr(descriptor) if os.isatty(descriptor) else None

@@ -4,6 +4,7 @@ import json
 import re
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from slicecheck_sdk import client, line, release
@@ -40,8 +41,11 @@ class Relay:
         with line.opened(path) as descriptor:
             while data := line.receive(descriptor):
                 answers, console = self.feed(data)
-                line.send(descriptor, answers, time.monotonic() + self._timeout)
+                # A guest that gave up on an answer will ask again, and needs the relay to be there still.
+                with suppress(TimeoutError, BrokenPipeError):
+                    line.send(descriptor, answers, time.monotonic() + self._timeout)
                 yield console
+        yield self._lines.unfinished
 
     def _forward(self, path: str, media_type: str, body: bytes) -> Response:
         if not _HANDSHAKES.fullmatch(path) or not media_type.isprintable():

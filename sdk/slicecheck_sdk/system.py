@@ -49,6 +49,8 @@ def tree_windows(name: str, value: str, root: Path = ROOT) -> Iterator[Range]:
             for cells in ("#address-cells", "#size-cells")
         )
         reg = (node / "reg").read_bytes()
+        if not address or not size or len(reg) % (address + size):
+            raise ValueError(f"{node.name}/reg does not hold whole addresses and sizes")
         for at in range(0, len(reg), address + size):
             entry = reg[at : at + address + size]
             yield Range(int.from_bytes(entry[:address]), int.from_bytes(entry[address:]))

@@ -42,6 +42,8 @@ class Http:
     """Follows no redirect, and uses no proxy."""
 
     def __init__(self, url: str) -> None:
+        if "@" in url or "?" in url:  # Neither would be sent, and errors would show them on the console.
+            raise UsageError("the service's URL cannot hold a user, a password or a query")
         try:
             self._url = urlsplit(url)
             self._host, self._port = self._url.hostname or "", self._url.port

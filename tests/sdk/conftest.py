@@ -9,7 +9,8 @@ import pytest
 
 import slicecheck_sdk
 from sdk.stand_ins import DISK_KEY, Guest, repeating
-from slicecheck.demo_secret import serving
+from serving import Service, granting
+from slicecheck_verifier.service.state import open_state
 from slicecheck_verifier.software_source import SoftwareSource
 
 
@@ -58,7 +59,13 @@ def approved():
 
 
 @pytest.fixture(scope="session")
-def service(approved):
+def service(approved, tmp_path_factory):
     """The real `slicecheck serve`, whose policy approves the `source` fixture."""
-    with serving(approved.attester.policy(), {"disk-key": DISK_KEY, "other-key": b"other"}) as running:
-        yield running
+    folder, secrets = tmp_path_factory.mktemp("service"), {"disk-key": DISK_KEY, "other-key": b"other"}
+    (folder / "policy.toml").write_text(granting(approved.attester.policy(), *secrets))
+    vault = open_state(folder / "state")
+    for name, value in secrets.items():
+        vault.add_secret(name, value)
+    vault.database.close()
+    with Service(folder / "policy.toml", folder / "state") as running:
+        yield running.ready()

@@ -18,7 +18,7 @@ from slicecheck_sdk.relay import Relay
 from slicecheck_verifier.appraise import appraise
 
 PAGE = (Path(__file__).parents[2] / "docs/sdk.md").read_text()
-COMMAND = f"{shlex.quote(sys.executable)} -m slicecheck_sdk"
+COMMAND = shlex.quote(str(Path(sys.executable).with_name("slicecheck-guest")))
 
 
 def blocks(kind):
@@ -36,7 +36,8 @@ def test_the_python_examples(pinned, service, monkeypatch):
     monkeypatch.setattr(sources.find_source, "__defaults__", (pinned.root,))
     monkeypatch.setitem(evidence.check_layout.__kwdefaults__, "root", pinned.root)
     with build_opener(ProxyHandler({})).open(f"{service.url}/.well-known/veraison/verification") as page:
-        names = {"verifier_key": json.load(page)["ear-verification-key"], "policy_id": service.policy}
+        names = {"verifier_key": json.load(page)["ear-verification-key"]}
+    names["policy_id"] = service.call("GET", "/health").json["policy"]
     registers = pinned.source.attester.guest[-70028]
     names |= {"service_url": service.url, "nonce": os.urandom(32), "guest_public_key": b"a public key"}
     names["workload"] = pinned.source.attester.policy().workloads[0].name

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from slicecheck_sdk.errors import SourceError
 from slicecheck_sdk.layout import Range, Resources
+from slicecheck_sdk.system import reading
 
 COMPATIBLE = "slicecheck,bus"
 MEDIA_TYPE = 'application/eat-collection; profile="urn:slicecheck:slice:1"'
@@ -53,8 +54,11 @@ class SliceBus:
         with self._mapped() as bus:
             form = f"<8xQII8x{MAX_CORES}Q{2 * MAX_MEMORY}Q"
             ways, core_count, memory_count, *words = struct.unpack_from(form, bus, LAYOUT)
+        if core_count > MAX_CORES or memory_count > MAX_MEMORY:
+            raise SourceError(f"the bus's layout has {core_count} cores and {memory_count} memory ranges")
         cores, spans = words[:MAX_CORES][:core_count], words[MAX_CORES:][: 2 * memory_count]
-        return Resources(tuple(cores), tuple(map(Range, spans[::2], spans[1::2])), cache_ways=ways)
+        with reading("the bus's layout"):
+            return Resources(tuple(cores), tuple(map(Range, spans[::2], spans[1::2])), cache_ways=ways)
 
     @contextmanager
     def _mapped(self) -> Iterator[mmap.mmap]:
@@ -66,7 +70,7 @@ class SliceBus:
                     if (_word(bus, 0), _word(bus, 4)) != (MAGIC, VERSION):
                         raise SourceError(f"there is no slice bus of version {VERSION} at {self.address:#x}")
                     yield bus
-        except (OSError, ValueError) as error:
+        except (OSError, ValueError, OverflowError) as error:
             raise SourceError(f"cannot map the slice bus at {self.address:#x}: {error}") from error
 
     def _ask(self, bus: mmap.mmap, operation: int, index: int, data: bytes) -> None:

@@ -25,7 +25,7 @@ class ConfigfsTsm:
                 return _report(entry, challenge)
             finally:
                 entry.rmdir()
-        except OSError as error:
+        except (OSError, ValueError) as error:
             raise SourceError(f"configfs-tsm gave no report: {error}") from error
 
     def extend(self, register: int, digest: bytes) -> None:
@@ -41,6 +41,11 @@ def _report(entry: Path, challenge: bytes) -> bytes:
     before = int((entry / "generation").read_text())
     (entry / "inblob").write_bytes(challenge)
     report = (entry / "outblob").read_bytes()
-    if int((entry / "generation").read_text()) != before + 1:
+    writes = int((entry / "generation").read_text()) - before
+    if writes == 0:  # The kernel takes `inblob` when the file is closed, and cannot report a failure then.
+        raise SourceError("configfs-tsm did not take the challenge")
+    if writes != 1:
         raise SourceError("another program wrote to this configfs-tsm report, so it may not be ours")
+    if not report:
+        raise SourceError("configfs-tsm gave an empty report")
     return report
