@@ -1,4 +1,7 @@
+import sys
+
 from harness import results_of, with_status
+from slicecheck import demo
 
 
 def test_the_demo_passes_and_leaves_evidence_that_verifies(slicecheck, qemu, tmp_path):
@@ -20,3 +23,10 @@ def test_the_demo_passes_and_leaves_evidence_that_verifies(slicecheck, qemu, tmp
     verify = ("verify", out / "token.cbor", "--policy", out / "policy.toml", "--nonce")
     assert slicecheck(*verify, (out / "nonce.hex").read_text()).returncode == 0
     assert slicecheck(*verify, "00" * 64).returncode == 1
+
+
+def test_without_the_server_the_demo_names_its_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "starlette", None)
+    (result,) = demo._release(None, None)
+    assert (result.id, result.status) == ("secret", "skip")
+    assert "pip install '.[server]'" in result.message
