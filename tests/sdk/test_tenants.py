@@ -6,13 +6,17 @@ import os
 import pytest
 from msgspec import structs
 
-from slicecheck_sdk import fetch_result
+from serving import granting
+from slicecheck_sdk import fetch_result, fetch_secret
+from slicecheck_sdk.sources import tsm
 from slicecheck_verifier.errors import VerifierError
+from slicecheck_verifier.formats import cca
 from slicecheck_verifier.policy.files import policy_text
 from slicecheck_verifier.relying_party import UntrustedResultError, check_result
 from slicecheck_verifier.service.local import local_service
 from slicecheck_verifier.service.vault import public_jwk
 from slicecheck_verifier.software_source import SoftwareSource
+from slicecheck_verifier.testing import RealmAttester
 
 
 class Cloud:
@@ -78,3 +82,22 @@ def test_a_key_set_spans_a_rotation_until_the_old_key_is_revoked(cloud):
         cloud.check(result, cloud.key_set())
     with pytest.raises(VerifierError):
         cloud.check(result, {"keys": []})
+
+
+def test_a_realm_gets_a_result_and_a_secret_from_the_same_calls(tmp_path):
+    realm = RealmAttester()
+
+    class Realm:
+        media_type = tsm.MEDIA_TYPE
+
+        def evidence(self, challenge):
+            realm.guest[cca.CHALLENGE] = challenge
+            return realm.token()
+
+    policy = realm.policy()
+    (tmp_path / "policy.toml").write_text(granting(policy, "disk-key"))
+    with local_service(tmp_path / "policy.toml", tmp_path / "state", {"disk-key": b"ours"}) as service:
+        assert fetch_secret(service.url, "disk-key", verifier=service.fingerprint, source=Realm()) == b"ours"
+        cloud = Cloud(service, {"realm": Realm()})
+        found = cloud.check(cloud.result("realm", key=b"k"), workload=policy.workloads[0].name, key=b"k")
+    assert found.decided.verdict == "pass"
