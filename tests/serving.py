@@ -114,6 +114,11 @@ class Service:
             reply = connection.getresponse()
             return Answer(reply.status, reply.headers, reply.read())
 
+    def reload(self, text):
+        before = self.call("GET", "/health").json["policy"]
+        self.policy.write_text(text)
+        eventually(lambda: self.call("GET", "/health").json["policy"] != before)
+
     def open(self, query=""):
         """A session's path and nonce."""
         answer = self.call("POST", NEW_SESSION + query)
@@ -150,9 +155,16 @@ def postgresql_programs():
     return max((path.parent for path in found), key=lambda path: float(path.parent.name), default=None)
 
 
+class Server(NamedTuple):
+    url: str
+    pid: int
+    control: object
+    """Runs pg_ctl with a verb."""
+
+
 @contextmanager
 def postgresql(programs):
-    """A new server on a private socket. Yields its URL, and a function that runs pg_ctl on it."""
+    """A new server on a private socket."""
     # The server refuses to run as root, and its own user cannot enter pytest's folders.
     user = "postgres" if os.geteuid() == 0 else None
     with tempfile.TemporaryDirectory(prefix="slicecheck-pg-") as folder:
@@ -169,6 +181,7 @@ def postgresql(programs):
         run("initdb", "--no-sync", "--no-locale", "--encoding=UTF8", "--auth=trust", "--username=slicecheck")
         control("start")
         try:
-            yield f"postgresql://slicecheck@/postgres?host={folder}&port=5432", control
+            pid = int(Path(folder, "data/postmaster.pid").read_text().split()[0])
+            yield Server(f"postgresql://slicecheck@/postgres?host={folder}&port=5432", pid, control)
         finally:
             control("stop")

@@ -105,6 +105,7 @@ def entries(
             rows = [row._asdict() for row in connection.execute(page)]
         for row in rows:
             after = row.pop("id")
-            yield Entry(**row | {"reasons": tuple(json.loads(row["reasons"]))})
+            row["reasons"] = tuple(json.loads(row["reasons"]))
+            yield Entry(**row)
         if len(rows) < PAGE:
             return
