@@ -8,6 +8,7 @@ from slicecheck_scan.analysis.indices import Index, Tracer
 from slicecheck_scan.analysis.reach import Explorer, Reach
 from slicecheck_scan.analysis.summary import Bypass, Check, Handover, Sink, Site, Summary
 from slicecheck_scan.analysis.uses import Argument, Use, Uses
+from slicecheck_scan.analysis.vetting import Vetter
 from slicecheck_scan.flow import instruction as kinds
 from slicecheck_scan.flow import values as v
 from slicecheck_scan.flow.evaluate import Evaluation
@@ -33,8 +34,10 @@ class Finder:
     ) -> None:
         self._evaluation, self._lifter, self._window, self._summary = evaluation, lifter, window, summary
         self._uses, self._explorer = Uses(evaluation, lifter), Explorer(evaluation, call_length)
+        self._vetter = Vetter(evaluation, lifter, self._uses, self._explorer, window)
 
     def find_bypasses(self) -> None:
+        self._summary.reliances += self._vetter.reliances()
         uses = self._uses
         flagged = {
             root: loads
@@ -51,6 +54,7 @@ class Finder:
                 continue
             found = dict.fromkeys(guards.guards_of(condition, with_equality=bool(uses.of_globals)))
             for guard in found:
+                self._summary.vettings += self._vetter.vettings(spot, guard)
                 checked = indices.checked_roots(guard)
                 self._try(
                     spot, guard, checked, (use for root in checked for use in self._candidates(guard, root))
@@ -72,7 +76,9 @@ class Finder:
             return [*uses.of_globals.get(root, ())]
         if guard.kind != "bound":
             return [*uses.indexed.get(root, ())]
-        is_pointer_check = guard.value is root and isinstance(guard.bound, Node)
+        # An address may be checked by its page, or by its distance from the start of a range.
+        address = guard.value.a if guard.value.op == v.RIGHT else guard.value
+        is_pointer_check = guard.value is root or (guard.limit is not None and v.split(address)[1] == [root])
         return [
             *uses.indexed.get(root, ()),
             *uses.passed.get(root, ()),
@@ -109,7 +115,11 @@ class Finder:
                 _source(root, self._summary.address),
             )
             if isinstance(use, Argument):
-                if index or use.address.top > (guard.limit or 0):
+                # A value that is passed as it is may be an index or a pointer: only the callee shows which.
+                is_bare = index is None or (use.address is root and not index.is_global)
+                if is_bare and use.address.top > (guard.limit or 0):
+                    self._summary.checked_handovers.append((check, _handover(use, distance, None)))
+                if index:
                     self._summary.checked_handovers.append((check, _handover(use, distance, index)))
             elif index and not self._has_twin(branch, guard, checked, use, index):
                 # Only now is it worth finding out how long the calls on the way take.

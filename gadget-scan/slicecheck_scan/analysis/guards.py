@@ -12,6 +12,7 @@ SMALL = 16
 ERROR_POINTERS = 1 << 62
 """A comparison with more than this tells pointers from error codes, and bounds nothing."""
 OVERFLOW_LIMITS = (0x7FFF_FFFE, 0x7FFF_FFFF, 0x8000_0000, 0xFFFF_FFFE, 0xFFFF_FFFF)
+SMALLEST_ALIGNED_RANGE = 4
 ORDERINGS = (v.LESS, v.SIGNED_LESS, v.SIGNED_BORROW, v.CARRY)
 TAKEN, NOT_TAKEN = 0, 1
 
@@ -88,14 +89,36 @@ def guards_of(condition: Node, with_equality: bool) -> Iterator[Guard]:
         elif comparison.op == v.EQUAL and isinstance(a, Node) and a.top > 1:
             if b == 0 and (limit := _limit_by_high_bits(a)) is not None:
                 yield from _bounding(condition, a.a, limit, a.size)
+            elif block := _aligned_range(*_equated(comparison)):
+                inside, outside = (outcome(condition, {comparison: truth}) for truth in (1, 0))
+                if outside not in (None, inside):
+                    yield Guard("bound", block[0], NOT_TAKEN if outside else TAKEN, block[1])
             elif with_equality and (unequal := outcome(condition, {comparison: 0})) not in (
                 None,
                 outcome(condition, {comparison: 1}),
             ):
-                pair = (a.a, a.b) if b == 0 and a.op in (v.SUB, v.XOR) else (a, b)
+                pair = _equated(comparison)
                 for value, other in (pair, pair[::-1]):
                     if isinstance(value, Node) and value.sources & v.CONTROLLED and other != 0:
                         yield Guard("equality", value, NOT_TAKEN if unequal else TAKEN, other)
+
+
+def _equated(equality: Node) -> tuple[Value, Value]:
+    a, b = equality.a, equality.b
+    return (a.a, a.b) if b == 0 and isinstance(a, Node) and a.op in (v.SUB, v.XOR) else (a, b)
+
+
+def _aligned_range(tested: Value, start: Value) -> tuple[Node, int] | None:
+    """Compilers turn 0x200 <= x < 0x210 into x & ~15 == 0x200, or x >> 4 == 0x20. Gives x and its largest."""
+    if isinstance(tested, int) or not isinstance(start, int) or not (low := _limit_by_high_bits(tested)):
+        return None
+    value, first = tested.a, start if tested.op == v.AND else start * (low + 1)
+    is_range = low >= SMALLEST_ALIGNED_RANGE - 1 and 0 < first < ERROR_POINTERS
+    return (
+        (value, first + low)
+        if is_range and isinstance(value, Node) and value.sources & v.CONTROLLED
+        else None
+    )
 
 
 def _limit_by_high_bits(tested: Node) -> int | None:
@@ -113,6 +136,11 @@ def _bounding(condition: Node, value: Value, bound: Value, size: int) -> Iterato
         return
     if isinstance(bound, Node) and is_loop_counter(bound):
         return
+    if isinstance(bound, int) and (length := _range_below_zero(value, bound, size)):
+        inside, outside = (outcome(condition, {value: each}) for each in (v.ONES[size], 0))
+        if outside not in (None, inside):
+            yield Guard("bound", value, NOT_TAKEN if outside else TAKEN, length)
+            return
     known: dict[Node, int] = {bound: SMALL} if isinstance(bound, Node) else {}
     inside, half = outcome(condition, known | {value: 0}), v.ONES[size] >> 1
     for wild in (half, v.ONES[size]):
@@ -126,6 +154,15 @@ def _bounding(condition: Node, value: Value, bound: Value, size: int) -> Iterato
             if isinstance(bound, int) and bound > 1:
                 yield Guard("floor", value, 1 - side, bound)
         return
+
+
+def _range_below_zero(value: Node, bound: int, size: int) -> int | None:
+    """Clang turns first <= x < end into x - end >= first - end, without sign. Gives the range's length."""
+    while value.op in (v.TRUNCATE, v.EXTEND) and isinstance(value.a, Node):
+        value = value.a
+    length = -v.signed(bound, size)
+    is_shifted = value.op in (v.ADD, v.SUB) and isinstance(value.b, int)
+    return length if is_shifted and 1 < length < min(v.ONES[size] >> 2, v.ONES[4]) else None
 
 
 def is_loop_counter(node: Node) -> bool:

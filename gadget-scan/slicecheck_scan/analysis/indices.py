@@ -13,6 +13,7 @@ from slicecheck_scan.flow.values import Node, Value, roots
 
 # va_arg on x86-64 compares its own offsets with these.
 VA_LIST_LIMITS = (0x2F, 0xAF)
+FARTHEST_FIELD = 1 << 24
 
 
 class Index(NamedTuple):
@@ -31,9 +32,11 @@ def is_global(lifter: Lifter, constant: int, terms: list[Node]) -> bool:
 
 def _in_program(lifter: Lifter, constant: int) -> bool:
     """Or near it: a compiler folds the 0x200 of table[x - 0x200] into the table's address."""
+    if -v.ONES[4] <= v.signed(constant, 8) < -FARTHEST_FIELD:
+        return True  # what is left of the table's address in table[x - 0x40000000]
     first, last = lifter.program.sections[0], lifter.program.sections[-1]
     if first.address > 1 << 16:
-        return first.address >> 1 <= constant < last.address + last.size + (1 << 24)
+        return first.address >> 1 <= constant < last.address + last.size + FARTHEST_FIELD
     return constant >= 1 << 12 and lifter.section_at(constant) is not None
 
 
@@ -110,7 +113,7 @@ class Tracer:
         if not carried or op == v.PHI:
             return carried[0] if carried else None
         if op == v.SELECT or (op in (v.AND, v.OR, v.MUL) and isinstance(node.b, Node)):
-            is_safe = masks.is_nospec_mask(node, guard) or (
+            is_safe = (masks.is_nospec_mask(node) and masks.stops_what_fails(node, guard)) or (
                 op == v.AND and any(masks.is_size_mask(part, guard) for part in parts)
             )
         else:
@@ -129,7 +132,7 @@ class Tracer:
                 (self._largest(each, depth - 1) for each in self._choices(element) if self.carried_by(each)),
                 default=0,
             )
-        return v.top(element)
+        return masks.ceiling(element, self._guard)
 
     def index_in(self, address: Value, size: int, depth: int = 3, offset: int = 0) -> Index | None:
         assert self._lifter
@@ -159,11 +162,14 @@ class Tracer:
             # Nothing shows which term is the pointer, so the check must be of just this one, or of the sum.
             if guard and not (root.op in (v.ARGUMENT, v.LOAD) and self._is_checked_whole(term, terms, guard)):
                 return None
-            if len(terms) == 1 and not (guard and root.op == v.ARGUMENT and isinstance(guard.bound, Node)):
+            if len(terms) == 1 and not (guard and root.op == v.ARGUMENT and guard.kind == "bound"):
                 return None
 
         symbol, largest = self._lifter.object_at(constant), self._largest(element)
-        table = Table(symbol.name if symbol else "", scale, largest, _is_masked(element, largest), False)
+        # A value that is checked after its mask is one that the mask does not keep in range.
+        is_checked_after = guard is not None and (guard.limit or largest) < guard.value.top <= largest
+        is_masked = _is_masked(element, largest) and not is_checked_after
+        table = Table(symbol.name if symbol else "", scale, largest, is_masked, False)
         if symbol is None or any(is_loop_counter(each) for each in terms if each not in hot):
             return Index(root, in_table, table)
         farthest = constant + scale * largest + sum(each.top for each in terms if each is not term)

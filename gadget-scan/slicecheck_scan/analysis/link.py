@@ -92,5 +92,20 @@ def bypasses_of(
                 yield from follow(check, callee.address, onward, table, used, calls)
 
     yield from summary.bypasses
+    yield from _vetted_by_callees(summary, summaries, window)
     for check, handover in dict.fromkeys(summary.checked_handovers):
         yield from follow(check, summary.address, handover, None, 0, ())
+
+
+def _vetted_by_callees(summary: Summary, summaries: Mapping[int, Summary], window: int) -> Iterator[Bypass]:
+    for callee, argument, largest, answer, (check, sink, _) in summary.reliances:
+        for vetting in summaries[callee].vettings if callee in summaries else ():
+            table, distance = vetting.table or sink.table, vetting.distance + sink.distance
+            if (
+                (vetting.argument, vetting.answer) == (argument, answer)
+                and distance < window
+                and largest > (vetting.limit or 0)
+                and table
+                and not table.stays_within(vetting.limit)
+            ):
+                yield Bypass(check, sink._replace(table=table, distance=distance))

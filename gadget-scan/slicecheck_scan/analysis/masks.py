@@ -1,10 +1,14 @@
 """Recognises the ways in which code keeps an index in range without a branch."""
 
+import bisect
 from collections.abc import Iterable
 
-from slicecheck_scan.analysis.guards import ORDERINGS, Guard, comparisons
+from slicecheck_scan.analysis.guards import ORDERINGS, SMALL, Guard, comparisons, outcome
 from slicecheck_scan.flow import values as v
 from slicecheck_scan.flow.values import Node, Value, roots
+
+# Past any table, yet positive in 32 bits. Its low bits are zero, to pass a comparison of only those.
+FAR_INDEX = 0x3B5D_0000
 
 
 def _compared(mask: Value, depth: int = 8) -> list[tuple[Value, Value]] | None:
@@ -25,30 +29,56 @@ def _compared(mask: Value, depth: int = 8) -> list[tuple[Value, Value]] | None:
     return None if None in parts else [pair for part in parts for pair in part or ()]
 
 
-def _is_clamp(pairs: Iterable[tuple[Value, Value]], subject: set[Node], guard: Guard | None) -> bool:
-    relevant = [pair for pair in pairs if subject & (roots(pair[0]) | roots(pair[1]))]
-    if guard is None or guard.limit is None or guard.kind != "bound":
-        return bool(relevant)
-    # One that lets more through than the check does is no mask for that check.
-    too_wide = (
-        guard.value in pair and v.top(pair[pair[0] is guard.value])
-        for pair in relevant
-        if any(isinstance(p, int) for p in pair)
-    )
-    return bool(relevant) and not any(guard.limit + 1 < width < v.ONES[4] for width in too_wide)
+def _is_clamp(pairs: Iterable[tuple[Value, Value]], subject: set[Node]) -> bool:
+    return any(subject & (roots(one) | roots(other)) for one, other in pairs)
 
 
-def is_nospec_mask(node: Node, guard: Guard | None = None) -> bool:
+def is_nospec_mask(node: Node) -> bool:
     """Whether a value is forced into range by data, which is not predicted, from a comparison of itself."""
     if node.op == v.SELECT:
         arms = [roots(node.a, True), roots(node.b, True)]
-        return any(
-            _is_clamp(_compared(node.c) or (), one - other, guard) for one, other in (arms, arms[::-1])
-        )
+        return any(_is_clamp(_compared(node.c) or (), one - other) for one, other in (arms, arms[::-1]))
     if node.op in (v.AND, v.OR, v.MUL) and isinstance(node.b, Node):
         pairs = ((value, _compared(mask)) for value, mask in ((node.a, node.b), (node.b, node.a)))
-        return any(compared and _is_clamp(compared, roots(value, True), guard) for value, compared in pairs)
+        return any(compared and _is_clamp(compared, roots(value, True)) for value, compared in pairs)
     return False
+
+
+def _lets_through(node: Node, guard: Guard, checked: int) -> bool:
+    """Whether the mask leaves its operand as it is when the checked value is this."""
+    assumed = {guard.bound: SMALL} if isinstance(guard.bound, Node) else {}
+    assumed[guard.value] = checked
+    result = outcome(node, assumed)
+    return bool(result) and any(
+        roots(part) & roots(guard.value) and not _compared(part) and outcome(part, assumed) == result
+        for part in (node.a, node.b)
+    )
+
+
+def stops_what_fails(node: Node, guard: Guard | None) -> bool:
+    """Tries the mask on values that fail the check: it may be inverted, too wide, or for the other end."""
+    if guard is None or guard.kind not in ("bound", "sign"):
+        return True
+    most = guard.value.top
+    if guard.kind == "sign":
+        return not _lets_through(node, guard, -FAR_INDEX & most)
+    limit = SMALL if guard.limit is None else guard.limit
+    failing = (FAR_INDEX,) if guard.limit is None else (FAR_INDEX, limit + 2)
+    return not any(limit < each <= most and _lets_through(node, guard, each) for each in failing)
+
+
+def ceiling(value: Value, guard: Guard | None) -> int:
+    """The most that a value can be. A mask that is wider than the check may still fit the table."""
+    node = value
+    while isinstance(node, Node) and node.op in (v.TRUNCATE, v.EXTEND):
+        node = node.a
+    if isinstance(node, int) or not guard or guard.limit is None or not is_nospec_mask(node):
+        return v.top(value)
+    mask, tried = node, range(guard.limit + 2, FAR_INDEX)
+    if not tried or _lets_through(mask, guard, FAR_INDEX) or not _lets_through(mask, guard, tried[0]):
+        return v.top(value)
+    passing = bisect.bisect_left(tried, True, key=lambda each: not _lets_through(mask, guard, each))
+    return outcome(value, {guard.value: tried[passing - 1]}) or v.top(value)
 
 
 def is_size_mask(mask: Value, guard: Guard | None) -> bool:

@@ -100,7 +100,7 @@ class Explorer:
         if (phis := self._answers.get(spot)) is None:
             phis = self._answers[spot] = _phis_of_constants(condition)
         for phi in phis:
-            values = _constants(reach, phi, 3) if phi.c.index > reach.origin else None
+            values = constants(reach, phi) if phi.c.index > reach.origin else None
             if values and len(answers := {outcome(condition, {phi: value}) for value in set(values)}) == 1:
                 return answers.pop()
         return None
@@ -122,14 +122,18 @@ def _phis_of_constants(condition: v.Value) -> list[Node]:
     return found
 
 
-def _constants(reach: Reach, value: v.Value, depth: int) -> list[int] | None:
+def constants(reach: Reach, value: v.Value, depth: int = 3) -> list[int] | None:
+    """What a value can be on the way, if each is a constant."""
     if isinstance(value, int):
         return [value]
+    if value.op in (v.TRUNCATE, v.EXTEND):
+        inner = constants(reach, value.a, depth)
+        return inner and [v.fold(value.op, value.size, each, v.top(value.b)) for each in inner]
     if value.op != v.PHI or depth == 0 or len(value.incoming) > WIDEST_ANSWER:
         return None
     found = []
     for each in reach.incoming(value):
-        if (part := _constants(reach, each, depth - 1)) is None:
+        if (part := constants(reach, each, depth - 1)) is None:
             return None
         found += part
     return found

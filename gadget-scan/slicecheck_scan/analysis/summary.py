@@ -6,6 +6,8 @@ from typing import Literal, NamedTuple
 from slicecheck_scan.findings import GapKind, Rule
 
 Channel = Literal["load", "cache", "port", "store", "indirect-branch", "jump-table"]
+Answer = Literal["returns", "zero", "nonzero", "pointer"]
+"""How a callee says that an argument is in bounds. A pointer is to the element that it indexes."""
 
 
 class Site(NamedTuple):
@@ -64,6 +66,27 @@ class Handover(NamedTuple):
     table: Table | None = None
 
 
+class Vetting(NamedTuple):
+    """A function's check of an argument, as its caller sees it."""
+
+    argument: int
+    answer: Answer
+    limit: int | None
+    distance: int
+    """From the check to the return."""
+    table: Table | None = None
+
+
+class Reliance(NamedTuple):
+    """A bypass, if the callee checks this argument and gives this answer."""
+
+    callee: int
+    argument: int
+    largest: int
+    answer: Answer
+    bypass: Bypass
+
+
 class Call(NamedTuple):
     address: int
     callee: int
@@ -81,6 +104,8 @@ class Summary:
     sinks: list[tuple[int, Sink]] = field(default_factory=list)
     """By argument: where it is used before any fence or mask."""
     handovers: list[tuple[int, Handover]] = field(default_factory=list)
+    vettings: list[Vetting] = field(default_factory=list)
+    reliances: list[Reliance] = field(default_factory=list)
     calls: list[Call] = field(default_factory=list)
     indirect_calls: list[int] = field(default_factory=list)
     gaps: list[tuple[GapKind, int, str]] = field(default_factory=list)

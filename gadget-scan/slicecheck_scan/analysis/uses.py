@@ -33,6 +33,8 @@ class Uses:
         self.of_globals: defaultdict[Node, list[Access]] = defaultdict(list)
         self.plain: defaultdict[Node, list[Access]] = defaultdict(list)
         """Through an argument, as a pointer."""
+        self.results: defaultdict[Node, list[Access]] = defaultdict(list)
+        """Through what a call returned."""
         self.passed: defaultdict[Node, list[Argument]] = defaultdict(list)
         self._roots: dict[Node, list[Node]] = {}
         for spot, effects in zip(evaluation.spots, evaluation.effects, strict=True):
@@ -54,8 +56,10 @@ class Uses:
     def _add(self, access: Access) -> None:
         constant, terms = v.split(access.address)
         for term in terms:
-            if term.op == v.ARGUMENT:
-                self.plain[term].append(access)
+            # A compiler adds an offset that it has checked to an aligned address with an OR.
+            pointer = term.a if term.op == v.OR and isinstance(term.b, int) else term
+            if isinstance(pointer, Node) and pointer.op in (v.ARGUMENT, v.RESULT):
+                (self.plain if pointer.op == v.ARGUMENT else self.results)[pointer].append(access)
         is_global = indices.is_global(self._lifter, constant, terms)
         if is_global or self._has_index(constant, terms, 2):
             for root in self._roots_of(access.address):

@@ -44,6 +44,8 @@ class Effects:
     """The position of the first."""
     operand: Value = 0
     """A branch's condition, or an indirect target."""
+    result: Value = 0
+    """The result register after a call or at a return."""
     arguments: list[Value] = field(default_factory=list)
     behind_arguments: list[int] = field(default_factory=list)
     """For each argument that points to the stack, the sources of what lies there."""
@@ -122,6 +124,8 @@ class Machine:
             effects.operand = self.read(registers, self._lifter.slots[block.stub.register])
         if block.ending in (kinds.CALL, kinds.INDIRECT_CALL):
             self._call(spot, effects, registers, memory, stack_before)
+        if block.ending in (kinds.CALL, kinds.INDIRECT_CALL, kinds.RETURN):
+            effects.result = self.read(registers, self.result_slot)
         for frame in spot.leaves:
             registers[self.stack_slot] = registers.pop(-10 - frame.depth, stack_before)
         return effects

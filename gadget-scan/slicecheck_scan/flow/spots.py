@@ -89,7 +89,7 @@ class Expander:
             block.is_tail or block.ending not in closed for block in routine.blocks.values()
         )
 
-    def _shortest_call(self, address: int) -> int:
+    def _shortest_call(self, address: int, depth: int = 1) -> int:
         """The fewest instructions in which a function returns. A way through a fence does not count."""
         if address in self._decoder.program.stubs or address in self._boundaries:
             return 0
@@ -97,10 +97,13 @@ class Expander:
         while pending:
             length, at = heapq.heappop(pending)
             block = blocks[at]
-            if at in seen or any(instruction.special == "fence" for _, instruction in block.instructions):
+            specials = {instruction.special for _, instruction in block.instructions}
+            if at in seen or "fence" in specials or specials >= {"dsb", "isb"}:
                 continue
             seen.add(at)
             length += len(block.instructions)
+            if depth and block.ending == kinds.CALL and block.callee is not None:
+                length += self.call_length(block.callee, depth - 1)
             if block.is_tail or block.ending in (kinds.RETURN, kinds.INDIRECT_JUMP, UNDECODED):
                 return length
             for successor in block.successors:

@@ -17,6 +17,7 @@ CHANNELS: dict[Channel, tuple[Rule, Level, str]] = {
 }
 CHECKS: dict[str, tuple[Level, str]] = {
     "bound": ("high", "a bounds check"),
+    "callee": ("medium", "a callee's bounds check"),
     "floor": ("medium", "a check of a lower bound"),
     "sign": ("medium", "a check for a negative index"),
     "equality": ("medium", "a check for equality"),
