@@ -24,6 +24,7 @@ from native.machine import (
     pages,
     reset,
 )
+from slicecheck_sdk import evidence, release
 
 MAGIC, VERSION, LOCK, ASKED, ANSWERED, STATUS, REPLY_SIZE, OPERATION, INDEX = *range(0, 28, 4), 32, 36
 LAYOUT, REPLY = 104, 2632
@@ -263,3 +264,9 @@ def test_the_largest_layout_fits(booted):
 
 def test_a_layout_that_does_not_fit_is_refused_and_not_cut_short(booted):
     assert largest_guest(booted, pmp_entries=64).token() == [Status.NO_ROOM, 0, b""]
+
+
+@pytest.mark.parametrize("tag", [release.TAG, evidence.KEY_TAG])
+def test_a_stranger_cannot_have_the_guest_vouch_for_a_key(guest, tag):
+    assert guest.token(tag + bytes(32))[:2] == [Status.BAD_ARGUMENT, 0]
+    assert guest.token(tag[:-1] + bytes(33))[0] == Status.OK

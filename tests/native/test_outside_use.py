@@ -30,7 +30,8 @@ def symbols(folder):
     return defined, needed
 
 
-API = {"slice_read_layout", "slice_get_token", "slice_extend", "slice_encode_platform", "slice_encode_token"}
+NOT_IN_EXAMPLES = {"slice_read_layout", "slice_get_own_token"}
+API = {"slice_get_token", "slice_extend", "slice_encode_platform", "slice_encode_token", *NOT_IN_EXAMPLES}
 
 
 @pytest.mark.parametrize("level", ["-O0", "-Os", "-O2"])
@@ -61,4 +62,4 @@ def test_the_examples_build_against_the_installed_package(gcc, tmp_path):
         run(gcc, *STRICT, "-I", SDK, "-c", source, cwd=tmp_path)
     defined, needed = symbols(tmp_path)
     assert defined == API | {"attest", "at_boot", "on_request"}
-    assert {name for name in needed if name.startswith("slice_")} == API - {"slice_read_layout"}
+    assert {name for name in needed if name.startswith("slice_")} == API - NOT_IN_EXAMPLES

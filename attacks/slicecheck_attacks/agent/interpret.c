@@ -58,7 +58,7 @@ static void use_bus(struct slot *slot, const struct op *op, struct outcome *outc
     size_t size = 0;
 
     if (op->opcode == OP_TOKEN)
-        outcome->value = slice_get_token(&guest, (uint8_t *)op->a, (uint8_t *)op->b, op->c, &size);
+        outcome->value = slice_get_own_token(&guest, (uint8_t *)op->a, (uint8_t *)op->b, op->c, &size);
     else if (op->opcode == OP_EXTEND)
         outcome->value = slice_extend(&guest, (uint32_t)op->a, (uint8_t *)op->b);
     else

@@ -58,9 +58,27 @@ enum slice_status slice_read_layout(const struct slice_guest *guest, struct slic
     return SLICE_OK;
 }
 
+static bool starts_with(const uint8_t *challenge, const char *tag)
+{
+    while (*tag)
+        if (*challenge++ != (uint8_t)*tag++)
+            return false;
+    return true;
+}
+
 enum slice_status slice_get_token(const struct slice_guest *guest,
                                   const uint8_t challenge[SLICE_CHALLENGE_SIZE], uint8_t *token,
                                   size_t capacity, size_t *size)
+{
+    *size = 0;
+    if (starts_with(challenge, SLICE_RELEASE_TAG) || starts_with(challenge, SLICE_KEY_TAG))
+        return SLICE_BAD_ARGUMENT;
+    return slice_get_own_token(guest, challenge, token, capacity, size);
+}
+
+enum slice_status slice_get_own_token(const struct slice_guest *guest,
+                                      const uint8_t challenge[SLICE_CHALLENGE_SIZE], uint8_t *token,
+                                      size_t capacity, size_t *size)
 {
     enum slice_status status = lock(guest);
 
