@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 
-from slicecheck_scan.analysis import link, workers
+from slicecheck_scan.analysis import coverage, link, workers
 from slicecheck_scan.analysis.function import Analyser
 from slicecheck_scan.analysis.summary import Bypass, Summary
 from slicecheck_scan.findings import Finding, Gap, Member, Mitigation, Scan, Scope
@@ -12,9 +12,6 @@ from slicecheck_scan.flow.lifter import Lifter
 from slicecheck_scan.flow.routines import Decoder
 from slicecheck_scan.program import Program
 from slicecheck_scan.rules import bypass, hardening
-
-# Less than this between two functions is taken for padding.
-LEAST_UNREACHED_BYTES = 32
 
 _last_lifter: Lifter | None = None
 
@@ -110,7 +107,7 @@ class _Report:
                 group, self._decoder.lifter.isa, self._name, entries, at_boot and not self._influence
             )
 
-    def _gaps(self, uncovered: list[tuple[int, int]]) -> Iterator[Gap]:
+    def _gaps(self, uncovered: list[coverage.Hole]) -> Iterator[Gap]:
         for address, summary in self._summaries.items():
             name, entries = (
                 self._name(address),
@@ -122,29 +119,12 @@ class _Report:
                 yield Gap(
                     "indirect-call", name, at, "the targets of this indirect call are not known", entries
                 )
-        for start, end in uncovered if not self._influence and not self._program.has_symbols else ():
-            if end - start >= LEAST_UNREACHED_BYTES:
-                yield Gap(
-                    "unreached-code", "", start, f"{end - start} executable bytes belong to no known function"
-                )
-
-    def _uncovered(self) -> list[tuple[int, int]]:
-        code = [
-            (each.address, each.address + len(each.data))
-            for each in self._program.sections
-            if each.executable
-        ]
-        extents = iter(sorted(extent for summary in self._summaries.values() for extent in summary.extents))
-        holes, extent = [], next(extents, None)
-        for start, end in code:
-            while extent and extent[0] < end:
-                holes += [(start, extent[0])] if extent[0] > start else []
-                start, extent = max(start, extent[1]), next(extents, None)
-            holes += [(start, end)] if start < end else []
-        return holes
+        if not self._influence:
+            yield from coverage.gaps(self._decoder.lifter, self._summaries, uncovered)
 
     def build(self) -> Scan:
-        summaries, uncovered, name = self._summaries, self._uncovered(), self._name
+        summaries, name = self._summaries, self._name
+        uncovered = coverage.holes(self._program, summaries)
         callers = self._influence.callers if self._influence else {}
         code_bytes = sum(len(section.data) for section in self._program.sections if section.executable)
         return Scan(

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterable
 
-from slicecheck_scan.analysis import guards, indices, leaks
+from slicecheck_scan.analysis import exposures, guards, indices, leaks
 from slicecheck_scan.analysis.guards import Guard
 from slicecheck_scan.analysis.indices import Index, Tracer
 from slicecheck_scan.analysis.reach import Explorer, Reach
-from slicecheck_scan.analysis.summary import Bypass, Check, Handover, Sink, Site, Summary
+from slicecheck_scan.analysis.summary import Bypass, Check, Sink, Site, Summary
 from slicecheck_scan.analysis.uses import Argument, Use, Uses
 from slicecheck_scan.analysis.vetting import Vetter
 from slicecheck_scan.flow import instruction as kinds
@@ -59,6 +59,8 @@ class Finder:
                 self._try(
                     spot, guard, checked, (use for root in checked for use in self._candidates(guard, root))
                 )
+                if guard.kind == "bound" and (value := v.bare(guard.value)) in checked:
+                    self._note_field(spot, guard, value)
             if flagged and spot.frame.depth == 0 and not any(guard.kind == "bound" for guard in found):
                 # A flag that vouches for an index is a check too, but only a whole gadget shows that.
                 tested = v.roots(condition)
@@ -69,6 +71,27 @@ class Finder:
                                 each for each in accesses if 0 < each.spot.index - spot.index <= FLAG_SPOTS
                             )
                             self._try(spot, Guard("flag", condition, side), {root}, near)
+
+    def _check(self, branch: Spot, guard: Guard, root: Node) -> Check:
+        site, source = (
+            Site(branch.frame.routine.address, branch.address),
+            _source(root, self._summary.address),
+        )
+        return Check(site, guard.kind, guard.limit, root.sources & v.CONTROLLED, source)
+
+    def _note_field(self, branch: Spot, guard: Guard, field: Node) -> None:
+        """A callee that is given the structure may load the checked field again."""
+        for use, offset in self._uses.given_the_place_of(field):
+            if use.spot.index <= branch.index:
+                continue
+            reach = self._explorer.speculate(branch, guard.side, self._window)
+            if (
+                (distance := reach.distance(use.spot, use.position)) is not None
+                and use.spot not in self._failing(branch, guard).distances
+                and not reach.stores_to(field.a, use.spot)
+            ):
+                handover = use.handover(distance, None)._replace(field=offset)
+                self._summary.checked_handovers.append((self._check(branch, guard, field), handover))
 
     def _candidates(self, guard: Guard, root: Node) -> list[Use]:
         uses = self._uses
@@ -90,6 +113,7 @@ class Finder:
         candidates = [use for use in dict.fromkeys(uses) if not _share_a_copy(branch, use.spot)]
         if guard.kind == "floor":
             candidates = [use for use in candidates if indices.subtracts(use.address, guard)]
+        candidates = [use for use in candidates if not indices.is_va_arg(use.address, guard)]
         if not candidates:
             return
         reach = self._explorer.speculate(branch, guard.side, self._window)
@@ -106,21 +130,16 @@ class Finder:
                 else isinstance(use, Access)
             ) or not self._protects(branch, guard, checked, use):
                 continue
-            site = Site(branch.frame.routine.address, branch.address)
-            check = Check(
-                site,
-                guard.kind,
-                guard.limit,
-                root.sources & v.CONTROLLED,
-                _source(root, self._summary.address),
-            )
+            check = self._check(branch, guard, root)
             if isinstance(use, Argument):
+                if guards.is_against_overflow(guard, use.address):
+                    continue
                 # A value that is passed as it is may be an index or a pointer: only the callee shows which.
-                is_bare = index is None or (use.address is root and not index.is_global)
+                is_bare = index is None or (len(v.split(use.address)[1]) == 1 and not index.is_global)
                 if is_bare and use.address.top > (guard.limit or 0):
-                    self._summary.checked_handovers.append((check, _handover(use, distance, None)))
+                    self._summary.checked_handovers.append((check, use.handover(distance, None)))
                 if index:
-                    self._summary.checked_handovers.append((check, _handover(use, distance, index)))
+                    self._summary.checked_handovers.append((check, use.handover(distance, index)))
             elif index and not self._has_twin(branch, guard, checked, use, index):
                 # Only now is it worth finding out how long the calls on the way take.
                 exact = self._explorer.speculate(branch, guard.side, self._window, exact_calls=True)
@@ -161,34 +180,13 @@ class Finder:
         return False
 
     def find_exposures(self) -> None:
-        """What a caller's mispredicted check would lead to here."""
-        reach, uses, summary = self._explorer.from_entry(self._window), self._uses, self._summary
-        for number, argument in enumerate(self._evaluation.machine.arguments):
-            tracer = Tracer(self._lifter, {argument}, None, reach)
-            for access in uses.indexed.get(argument, ()):
-                distance = reach.distance(access.spot, access.position)
-                if distance is not None and (index := tracer.index_in(access.address, access.size)):
-                    summary.sinks.append((number, leaks.sink_of(access, reach, distance, index.table)))
-            for access in uses.plain.get(argument, ()):
-                if (distance := reach.distance(access.spot, access.position)) is not None:
-                    summary.sinks.append((number, leaks.sink_of(access, reach, distance, None)))
-                    break
-            for use in uses.passed.get(argument, ()):
-                if (distance := reach.distance(use.spot, use.position)) is not None and tracer.carried_by(
-                    use.address
-                ):
-                    summary.handovers.append(
-                        (number, _handover(use, distance, tracer.index_in(use.address, 1)))
-                    )
+        reach = self._explorer.from_entry(self._window)
+        exposures.note(self._summary, self._uses, reach, self._lifter)
 
 
 def _could_read_anywhere(access: Access) -> bool:
     is_narrow_load = access.loaded is not None and access.size <= WIDEST_SECRET
     return is_narrow_load and any(term.top >= v.ONES[4] for term in v.split(access.address)[1])
-
-
-def _handover(use: Argument, distance: int, index: Index | None) -> Handover:
-    return Handover(use.spot.address, use.callee, use.number, distance, index.table if index else None)
 
 
 def _are_fields_of_one(one: Node, other: Node) -> bool:

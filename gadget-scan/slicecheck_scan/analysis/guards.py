@@ -13,6 +13,7 @@ ERROR_POINTERS = 1 << 62
 """A comparison with more than this tells pointers from error codes, and bounds nothing."""
 OVERFLOW_LIMITS = (0x7FFF_FFFE, 0x7FFF_FFFF, 0x8000_0000, 0xFFFF_FFFE, 0xFFFF_FFFF)
 SMALLEST_ALIGNED_RANGE = 4
+PAGE_BYTES = 4096
 ORDERINGS = (v.LESS, v.SIGNED_LESS, v.SIGNED_BORROW, v.CARRY)
 TAKEN, NOT_TAKEN = 0, 1
 
@@ -163,6 +164,15 @@ def _range_below_zero(value: Node, bound: int, size: int) -> int | None:
     length = -v.signed(bound, size)
     is_shifted = value.op in (v.ADD, v.SUB) and isinstance(value.b, int)
     return length if is_shifted and 1 < length < min(v.ONES[size] >> 2, v.ONES[4]) else None
+
+
+def is_against_overflow(guard: Guard, product: Node) -> bool:
+    """As in count <= UINT_MAX / size before an allocation of count * size. A frame number is no count."""
+    if guard.kind != "bound" or (limit := guard.limit or 0) < PAGE_BYTES:
+        return False
+    most = outcome(product, {v.bare(guard.value): limit}) or 0
+    size = most // limit
+    return size not in (1, PAGE_BYTES) and any(0 <= (1 << bits) - most <= size for bits in (31, 32, 63, 64))
 
 
 def is_loop_counter(node: Node) -> bool:

@@ -11,8 +11,8 @@ from slicecheck_scan.flow import values as v
 from slicecheck_scan.flow.lifter import Lifter
 from slicecheck_scan.flow.values import Node, Value, roots
 
-# va_arg on x86-64 compares its own offsets with these.
-VA_LIST_LIMITS = (0x2F, 0xAF)
+# va_arg on x86-64 compares its own offsets with these. The pointer that it adds them to lies so far on.
+VA_LIST_LIMITS = {0x2F: 16, 0xAF: 12}
 FARTHEST_FIELD = 1 << 24
 
 
@@ -37,13 +37,11 @@ def _in_program(lifter: Lifter, constant: int) -> bool:
     first, last = lifter.program.sections[0], lifter.program.sections[-1]
     if first.address > 1 << 16:
         return first.address >> 1 <= constant < last.address + last.size + FARTHEST_FIELD
-    return constant >= 1 << 12 and lifter.section_at(constant) is not None
+    return constant >= v.LEAST_ADDRESS and lifter.section_at(constant) is not None
 
 
 def checked_roots(guard: Guard) -> set[Node]:
     """Those that the attacker controls, and that can be far out of bounds when they come to the check."""
-    if guard.limit in VA_LIST_LIMITS and guard.value.op == v.LOAD and guard.value.size == 4:
-        return set()
     found = {
         root for root in roots(guard.value) if root.sources & v.CONTROLLED and _is_wild(root, guard.value)
     }
@@ -52,15 +50,22 @@ def checked_roots(guard: Guard) -> set[Node]:
     )  # a test for an error
 
 
+def is_va_arg(address: Node, guard: Guard) -> bool:
+    if guard.limit not in VA_LIST_LIMITS or guard.value.op != v.LOAD:
+        return False
+    offset, base = v.split(guard.value.a)
+    save_area = offset + VA_LIST_LIMITS[guard.limit or 0] & v.ALL_ONES, base
+    terms = v.split(address)[1]
+    return guard.value in terms and any(each.op == v.LOAD and v.split(each.a) == save_area for each in terms)
+
+
 def _is_wild(root: Node, checked: Node) -> bool:
     if root.op != v.PHI:
         return True
     if is_loop_counter(root):
         # Past a loop's last turn lies one step more. Only where it starts is the attacker's choice.
-        while checked.op in (v.TRUNCATE, v.EXTEND) and isinstance(checked.a, Node):
-            checked = checked.a
         first = root.incoming[0][1]
-        return checked is root and any(each.op == v.ARGUMENT for each in roots(first))
+        return v.bare(checked) is root and any(each.op == v.ARGUMENT for each in roots(first))
     leaves = {each for each in roots(root, True) if each.op != v.PHI and each.sources & v.CONTROLLED}
     return Tracer(None, leaves, None, None).carried_by(root) is not None
 
@@ -116,8 +121,10 @@ class Tracer:
             is_safe = (masks.is_nospec_mask(node) and masks.stops_what_fails(node, guard)) or (
                 op == v.AND and any(masks.is_size_mask(part, guard) for part in parts)
             )
+        elif op == v.REMAINDER:
+            is_safe = masks.is_remainder(node) and masks.is_size(node.b, guard)
         else:
-            is_safe = (len(carried) == 2 or op in (v.SUB, v.REMAINDER)) and masks.is_remainder(node)
+            is_safe = (len(carried) == 2 or op == v.SUB) and masks.is_remainder(node)
         return None if is_safe else carried[0]
 
     def _largest(self, element: Value, depth: int = 3) -> int:
@@ -168,16 +175,17 @@ class Tracer:
         symbol, largest = self._lifter.object_at(constant), self._largest(element)
         # A value that is checked after its mask is one that the mask does not keep in range.
         is_checked_after = guard is not None and (guard.limit or largest) < guard.value.top <= largest
-        is_masked = _is_masked(element, largest) and not is_checked_after
+        is_clamped = masks.ceiling(element, guard) < v.top(element)
+        is_masked = (is_clamped or _is_masked(element, largest)) and not is_checked_after
         table = Table(symbol.name if symbol else "", scale, largest, is_masked, False)
         if symbol is None or any(is_loop_counter(each) for each in terms if each not in hot):
             return Index(root, in_table, table)
         farthest = constant + scale * largest + sum(each.top for each in terms if each is not term)
-        return (
-            None
-            if farthest + size <= symbol.address + symbol.size
-            else Index(root, in_table, table._replace(overruns=True))
-        )
+        if farthest + size > symbol.address + symbol.size:
+            return Index(root, in_table, table._replace(overruns=True))
+        # An array that starts inside a symbol is a field, and only the check tells how long that is.
+        is_field = constant - symbol.address >= scale and guard and guard.kind == "bound" and guard.limit
+        return Index(root, in_table, table) if is_field and largest in (v.ONES[1], v.ONES[2]) else None
 
     @staticmethod
     def _is_checked_whole(term: Node, terms: list[Node], guard: Guard) -> bool:

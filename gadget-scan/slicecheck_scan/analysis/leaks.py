@@ -10,7 +10,9 @@ from slicecheck_scan.flow.values import Node, Value
 
 def sink_of(access: Access, reach: Reach, distance: int, table: Table | None) -> Sink:
     leak: tuple[Channel, int | None] = ("store" if access.loaded is None else "load", None)
-    if table and isinstance(access.loaded, Node):
+    if access.size == 0:
+        leak = "computed-branch", None
+    elif table and isinstance(access.loaded, Node):
         leak = _transmitter(access, access.loaded, reach)
     return Sink(Site(access.spot.frame.routine.address, access.at), *leak, distance, table)
 

@@ -9,7 +9,6 @@ from slicecheck_scan.findings import Entry
 from slicecheck_scan.flow import values as v
 from slicecheck_scan.program import Stub
 
-DEEPEST_HANDOVER = 3
 SOURCE_BITS = v.CONTROLLED.bit_length()
 # Imports that are known to go through their first two arguments.
 MEMORY_FUNCTIONS = re.compile(
@@ -56,12 +55,16 @@ class Influence:
 def bypasses_of(
     summary: Summary, summaries: Mapping[int, Summary], stubs: Mapping[int, Stub], window: int
 ) -> Iterator[Bypass]:
+    soonest: dict[object, int] = {}
+
     def follow(
         check: Check, caller: int, handover: Handover, table: Table | None, used: int, calls: tuple[int, ...]
     ) -> Iterator[Bypass]:
         table, used, calls = table or handover.table, used + handover.distance, (*calls, handover.address)
-        if used >= window or (table and table.stays_within(check.limit)):
+        state = check, handover.address, handover.argument, handover.field, table
+        if used >= soonest.get(state, window) or (table and table.stays_within(check.limit)):
             return
+        soonest[state] = used
         if (
             (stub := stubs.get(handover.callee))
             and table
@@ -76,7 +79,10 @@ def bypasses_of(
             )
         if (callee := summaries.get(handover.callee)) is None:
             return
-        for number, sink in callee.sinks:
+        in_fields = (
+            (number, sink) for number, offset, sink in callee.field_sinks if offset == handover.field
+        )
+        for number, sink in callee.sinks if handover.field is None else in_fields:
             # An index needs a table in the callee, and a pointer into a table needs only to be used.
             whole = sink._replace(table=sink.table or table, distance=used + sink.distance)
             if (
@@ -87,7 +93,7 @@ def bypasses_of(
                 and not whole.table.stays_within(check.limit)
             ):
                 yield Bypass(check, whole, calls)
-        for number, onward in dict.fromkeys(callee.handovers) if len(calls) < DEEPEST_HANDOVER else ():
+        for number, onward in dict.fromkeys(callee.handovers) if handover.field is None else ():
             if number == handover.argument:
                 yield from follow(check, callee.address, onward, table, used, calls)
 

@@ -81,14 +81,19 @@ def ceiling(value: Value, guard: Guard | None) -> int:
     return outcome(value, {guard.value: tried[passing - 1]}) or v.top(value)
 
 
+def is_size(size: Value, guard: Guard | None) -> bool:
+    """One that the attacker hands over is no table's size, unless the check trusts it too."""
+    given = {root for root in roots(size) if root.op == v.ARGUMENT}
+    return guard is None or given <= roots(guard.bound or 0)
+
+
 def is_size_mask(mask: Value, guard: Guard | None) -> bool:
     """As in x & (size - 1), or x & mask where that is a global."""
-    while isinstance(mask, Node) and mask.op in (v.TRUNCATE, v.EXTEND):
-        mask = mask.a
     if isinstance(mask, int):
         return False
+    mask = v.bare(mask)
     if mask.op in (v.ADD, v.SUB) and mask.b in ((1,) if mask.op == v.SUB else (v.ONES[mask.size],)):
-        return not _compared(mask)
+        return not _compared(mask) and is_size(mask, guard)
     return mask.op == v.LOAD and (isinstance(mask.a, int) or (guard is not None and guard.bound is mask))
 
 

@@ -35,6 +35,12 @@ class Reach:
         fenced = self.window != UNLIMITED and self.evaluation.effects[spot.index].fence < position
         return None if fenced else self.distances[spot] + position
 
+    def stores_to(self, address: v.Value, last: Spot) -> bool:
+        earlier = (self.evaluation.effects[spot.index] for spot in self.distances if spot.index <= last.index)
+        return any(
+            each.address is address and each.loaded is None for one in earlier for each in one.accesses
+        )
+
     def incoming(self, phi: Node) -> list[v.Value]:
         """The values that a PHI can have on the way."""
         if phi.c.index <= self.origin or phi.c not in self.distances:

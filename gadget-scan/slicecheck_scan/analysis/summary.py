@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from slicecheck_scan.findings import GapKind, Rule
 
-Channel = Literal["load", "cache", "port", "store", "indirect-branch", "jump-table"]
+Channel = Literal["load", "cache", "port", "store", "indirect-branch", "computed-branch", "jump-table"]
 Answer = Literal["returns", "zero", "nonzero", "pointer"]
 """How a callee says that an argument is in bounds. A pointer is to the element that it indexes."""
 
@@ -64,6 +64,8 @@ class Handover(NamedTuple):
     argument: int
     distance: int
     table: Table | None = None
+    field: int | None = None
+    """Where the argument only points to the value: its offset."""
 
 
 class Vetting(NamedTuple):
@@ -103,6 +105,8 @@ class Summary:
     checked_handovers: list[tuple[Check, Handover]] = field(default_factory=list)
     sinks: list[tuple[int, Sink]] = field(default_factory=list)
     """By argument: where it is used before any fence or mask."""
+    field_sinks: list[tuple[int, int, Sink]] = field(default_factory=list)
+    """The same for what an argument points to, by argument and offset."""
     handovers: list[tuple[int, Handover]] = field(default_factory=list)
     vettings: list[Vetting] = field(default_factory=list)
     reliances: list[Reliance] = field(default_factory=list)

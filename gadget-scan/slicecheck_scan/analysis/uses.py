@@ -1,9 +1,13 @@
 """Sorts a function's accesses and calls by the values that they are computed from."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from slicecheck_scan.analysis import indices
+from slicecheck_scan.analysis.link import MEMORY_FUNCTIONS
+from slicecheck_scan.analysis.summary import Handover
+from slicecheck_scan.flow import instruction as kinds
 from slicecheck_scan.flow import values as v
 from slicecheck_scan.flow.evaluate import Evaluation
 from slicecheck_scan.flow.lifter import Lifter
@@ -20,8 +24,23 @@ class Argument(NamedTuple):
     address: Node
     """Its value."""
 
+    def handover(self, distance: int, index: indices.Index | None) -> Handover:
+        return Handover(self.spot.address, self.callee, self.number, distance, index.table if index else None)
+
 
 Use = Access | Argument
+
+
+def _far_ends(spot: Spot, evaluation: Evaluation) -> list[tuple[int, Value]]:
+    """The length of a copy is an index into each global buffer that is copied."""
+    if not (spot.block.stub and MEMORY_FUNCTIONS.fullmatch(spot.block.stub.name)):
+        return []
+    *buffers, length = evaluation.effects[spot.index].arguments[:3]
+    return [
+        (number, evaluation.machine.graph.make(v.ADD, 8, length, buffer))
+        for number, buffer in enumerate(buffers)
+        if isinstance(buffer, int) and buffer >= v.LEAST_ADDRESS and "mem" in spot.block.stub.name
+    ]
 
 
 class Uses:
@@ -41,17 +60,36 @@ class Uses:
             for access in effects.accesses:
                 if access.address.sources & v.CONTROLLED:
                     self._add(access)
-            if spot.block.callee is not None and not spot.enters:
-                for number, value in enumerate(effects.arguments):
+            if spot.block.ending == kinds.INDIRECT_CALL or (
+                spot.block.ending == kinds.INDIRECT_JUMP and not spot.successors
+            ):
+                self._add_target(spot, effects.operand)
+            elif spot.block.callee is not None and not spot.enters:
+                arguments = [*enumerate(effects.arguments), *_far_ends(spot, evaluation)]
+                for number, value in arguments:
                     if isinstance(value, Node) and value.sources & v.CONTROLLED:
                         use = Argument(spot, len(spot.block.instructions), spot.block.callee, number, value)
                         for root in self._roots_of(value):
                             self.passed[root].append(use)
 
+    def given_the_place_of(self, field: Node) -> Iterator[tuple[Argument, int]]:
+        """The calls with a pointer to the structure that a value was loaded from, and its offset there."""
+        offset, base = v.split(field.a) if field.op == v.LOAD else (0, [])
+        for use in self.passed.get(base[0], ()) if len(base) == 1 else ():
+            start, terms = v.split(use.address)
+            if terms == base and not use.spot.block.stub:
+                yield use, offset - start & v.ALL_ONES
+
     def _roots_of(self, value: Node) -> list[Node]:
         if value not in self._roots:
             self._roots[value] = [root for root in v.roots(value, True) if root.sources & v.CONTROLLED]
         return self._roots[value]
+
+    def _add_target(self, spot: Spot, target: Value) -> None:
+        if isinstance(target, Node) and target.op == v.AND and isinstance(target.b, int):
+            target = target.a  # RISC-V clears the lowest bit
+        if isinstance(target, Node) and target.op == v.ADD and target.sources & v.CONTROLLED:
+            self._add(Access(spot, len(spot.block.instructions) - 1, spot.address, target, 0, None))
 
     def _add(self, access: Access) -> None:
         constant, terms = v.split(access.address)

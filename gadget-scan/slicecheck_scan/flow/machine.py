@@ -1,6 +1,5 @@
 """Runs one block on symbolic values, and notes what it does."""
 
-import re
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -8,15 +7,13 @@ from slicecheck_scan.findings import Scope
 from slicecheck_scan.flow import instruction as kinds
 from slicecheck_scan.flow import values as v
 from slicecheck_scan.flow.lifter import Lifter
-from slicecheck_scan.flow.spots import Spot
+from slicecheck_scan.flow.spots import Spot, is_bit_search
 from slicecheck_scan.flow.values import Graph, Node, Value
 
 NO_FENCE = 1 << 30
 ESCAPED_BYTES = 64
 """How much of the stack a callee is taken to use through a pointer to it."""
 RESULT_ARGUMENTS = 3
-# Linux's searches of a bitmap give at most the size that they were told.
-BOUNDED_BY_ITS_CALLER = re.compile(r"_*find_(first|next|last)\w*_bit")
 
 Pending = tuple[dict[int, Value], list[Value]]
 """A flag's template among others, and the inputs to work it out from."""
@@ -31,6 +28,7 @@ class Access(NamedTuple):
     at: int
     address: Node
     size: int
+    """Zero for a jump to the address."""
     loaded: Value | None
     """None for a store."""
 
@@ -187,7 +185,7 @@ class Machine:
             effects.behind_arguments.append(behind)
         # Other registers are left: a compiler reads them again only if it knows that the callee keeps them.
         if not spot.enters:
-            is_bounded = spot.block.stub and BOUNDED_BY_ITS_CALLER.fullmatch(spot.block.stub.name)
+            is_bounded = is_bit_search(self._lifter.program, spot.block.callee)
             registers[self.result_slot] = v.leaf(v.RESULT, spot.address, 0 if is_bounded else origins)
             for address in [address for address in memory if not v.sources(address) & v.STACK]:
                 del memory[address]

@@ -2,11 +2,13 @@
 
 import functools
 import heapq
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from slicecheck_scan.flow import instruction as kinds
 from slicecheck_scan.flow.routines import UNDECODED, Block, Decoder, Routine
+from slicecheck_scan.program import Program
 
 # A callee is copied in if it has no more instructions than this, together with what it copies in.
 SMALL_ROUTINE = 72
@@ -14,6 +16,13 @@ SMALL_SYMBOL_BYTES = 400
 NEVER = 1 << 20
 DEEPEST_COPY = 3
 MOST_SPOTS_FOR_COPIES = 3000
+BIT_SEARCHES = re.compile(r"_*find_(first|next|last)\w*_bit")
+
+
+def is_bit_search(program: Program, address: int | None) -> bool:
+    """Linux's and Xen's searches of a bitmap give at most the size that they were told."""
+    named = program.stubs.get(address or 0) or program.functions.get(address or 0)
+    return bool(named and BIT_SEARCHES.fullmatch(named.name))
 
 
 @dataclass(eq=False, slots=True)
@@ -64,7 +73,7 @@ class Expander:
 
     def _cost_of_copying(self, address: int, depth: int) -> int | None:
         routine = self._small(address) if depth <= DEEPEST_COPY and address not in self._boundaries else None
-        if routine is None or routine.size > SMALL_ROUTINE:
+        if routine is None or routine.size > SMALL_ROUTINE or is_bit_search(self._decoder.program, address):
             return None
         cost = routine.size
         for block in routine.blocks.values():

@@ -23,6 +23,7 @@ CONTROLLED = STACK - 1
 ONES = [(1 << 8 * size) - 1 for size in range(129)]
 ALL_ONES = ONES[8]
 MOST_NODES_VISITED = 200
+LEAST_ADDRESS = 1 << 12
 
 
 class Node:
@@ -94,6 +95,8 @@ def _top(op: int, size: int, a: Value, b: Value) -> int:
     high, other, most = top(a), top(b), ONES[size]
     if op == ADD:
         most = min(high + other, most)
+    elif op == SUB and isinstance(a, int) and other <= a:
+        most = a
     elif op == AND:
         most = min(high, other)
     elif op in (TRUNCATE, DIVIDE):
@@ -196,6 +199,8 @@ class Graph:
             return a if condition else b
         if a == b:
             return a
+        if isinstance(b, Node) and b.op == DIVIDE and a == 0 and condition.op == EQUAL and condition.a is b.b:
+            return b  # Arm's division by zero gives zero, as ours does
         key = SELECT, condition, a, b
         if key not in self.nodes:
             self.nodes[key] = Node(
@@ -245,9 +250,26 @@ def split(address: Value) -> tuple[int, list[Node]]:
         elif part.op == SUB and part.size == 8 and isinstance(part.b, int):
             constant -= part.b
             pending.append(part.a)
+        elif part.op == SUB and part.size == 8 and (top(part.a) >= LEAST_ADDRESS and _is_stride(part)):
+            # Counting down from a place is counting up from the lowest that it can come to.
+            span = top(part.b) if top(part.b) < ONES[2] else 0
+            constant -= span
+            pending.append(part.a)
+            terms.append(Node(SUB, 8, span, part.b, None, sources(part.b), span or ALL_ONES))
         else:
             terms.append(part)
     return constant & ALL_ONES, terms
+
+
+def _is_stride(difference: Node) -> bool:
+    return isinstance(difference.a, int) or (isinstance(difference.b, Node) and difference.b.op == LEFT)
+
+
+def bare(node: Node) -> Node:
+    """Without its changes of width."""
+    while isinstance(node.a, Node) and (node.op in (TRUNCATE, EXTEND)):
+        node = node.a
+    return node
 
 
 def roots(value: Value, through_phis: bool = False) -> set[Node]:

@@ -9,12 +9,14 @@ from slicecheck_scan.isa.base import Isa
 # The rule, its severity, and what the transmitter does.
 CHANNELS: dict[Channel, tuple[Rule, Level, str]] = {
     "indirect-branch": ("bypass-indirect-branch", "high", "the value loaded is jumped to"),
+    "computed-branch": ("bypass-indirect-branch", "high", ""),
     "cache": ("bypass-cache", "high", "the value loaded is used in an address"),
     "store": ("bypass-store", "high", ""),
     "port": ("bypass-port", "medium", "the value loaded decides a branch"),
     "load": ("bypass-load", "medium", ""),
     "jump-table": ("bypass-jump-table", "low", "a switch jumps to the value loaded"),
 }
+VERBS: dict[Channel, str] = {"store": "store to", "computed-branch": "jump into"}
 CHECKS: dict[str, tuple[Level, str]] = {
     "bound": ("high", "a bounds check"),
     "callee": ("medium", "a callee's bounds check"),
@@ -39,7 +41,7 @@ def finding(
         ),
     )
     (rule, severity, leak), (confidence, kind) = CHANNELS[sink.channel], CHECKS[check.kind]
-    verb, table = "store to" if sink.channel == "store" else "load from", sink.table
+    verb, table = VERBS.get(sink.channel, "load from"), sink.table
     place = table.name if table and table.name else "a table"
     others = len({each.sink.site for each in group}) - 1
     witness = [
