@@ -113,7 +113,6 @@ class Finder:
         candidates = [use for use in dict.fromkeys(uses) if not _share_a_copy(branch, use.spot)]
         if guard.kind == "floor":
             candidates = [use for use in candidates if indices.subtracts(use.address, guard)]
-        candidates = [use for use in candidates if not indices.is_va_arg(use.address, guard)]
         if not candidates:
             return
         reach = self._explorer.speculate(branch, guard.side, self._window)
@@ -129,6 +128,8 @@ class Finder:
                 if index
                 else isinstance(use, Access)
             ) or not self._protects(branch, guard, checked, use):
+                continue
+            if index and index.table.scale == 1 and indices.is_va_arg(use.address, guard):
                 continue
             check = self._check(branch, guard, root)
             if isinstance(use, Argument):

@@ -55,8 +55,8 @@ def is_va_arg(address: Node, guard: Guard) -> bool:
         return False
     offset, base = v.split(guard.value.a)
     save_area = offset + VA_LIST_LIMITS[guard.limit or 0] & v.ALL_ONES, base
-    terms = v.split(address)[1]
-    return guard.value in terms and any(each.op == v.LOAD and v.split(each.a) == save_area for each in terms)
+    loads = (each for each in roots(address, through_phis=True) if each.op == v.LOAD and each.size == 8)
+    return guard.value.size == 4 and any(v.split(each.a) == save_area for each in loads)
 
 
 def _is_wild(root: Node, checked: Node) -> bool:

@@ -1,0 +1,21 @@
+"""Code that looks like a gadget, beside the nearest thing that is one."""
+
+import pytest
+
+from scanning import assemble, function, scan
+
+
+@pytest.mark.parametrize(
+    ("step", "code"), [("add 16(%rdi), %rax", 0), ("shl $3, %rax; add 16(%rdi), %rax", 1)]
+)
+def test_gccs_va_arg_is_no_bounds_check(slicecheck, tmp_path, step, code):
+    body = f"mov (%rdi), %eax; cmp $0x2f, %eax; ja 1f; {step}; jmp 2f\n"
+    body += "1: mov 8(%rdi), %rax\n2: mov (%rax), %rax; ret"
+    assert scan(slicecheck, assemble(tmp_path / "program.o", function("entry", body))).code == code
+
+
+@pytest.mark.parametrize(("callee", "code"), [("find_first_bit", 0), ("first_word", 1)])
+def test_a_search_of_a_bitmap_gives_no_wild_index(slicecheck, tmp_path, callee, code):
+    body = f"call {callee}; cmp $16, %rax; jae 1f; lea table(%rip), %rcx; mov (%rcx,%rax,8), %rax\n1: ret"
+    functions = function("entry", body), function(callee, "mov (%rdi), %rax; ret")
+    assert scan(slicecheck, assemble(tmp_path / "program.o", *functions)).code == code
