@@ -70,6 +70,12 @@ def demo(session: nox.Session) -> None:
 
 
 @nox.session
+def linux(session: nox.Session) -> None:
+    """Boot Linux in a slice, which attests and opens a LUKS volume. With CI=true, a skip is a failure."""
+    session.run(TOOLS / "pytest", "tests/linux", "-v", "-s", *session.posargs, env={"CI": "true"})
+
+
+@nox.session
 def bench(session: nox.Session) -> None:
     """Run each benchmarks/*.py, or those named. A file whose name starts with _ is shared code."""
     scripts = {path.stem: path for path in sorted(Path("benchmarks").glob("[!_]*.py"))}

@@ -1,0 +1,1 @@
+"""Debian's Linux as a guest of the reference firmware."""
