@@ -32,12 +32,14 @@ def header():
     return volume.encrypted(b"", bytes(32))[: volume.HEADER_SIZE]
 
 
-def run_hook(folder, volumes, header):
+def run_hook(folder, volumes, header, boot_script="scripts/local-top/slicecheck"):
     settings, hook, out = folder / "slicecheck", folder / "hook", folder / "out"
     settings.mkdir()
     (settings / "volumes").write_bytes(volumes)
     (settings / "data.header").write_bytes(header)
     hook.symlink_to(initramfs.SDK / "initramfs/hook")
+    (folder / boot_script).parent.mkdir(parents=True)
+    (folder / boot_script).symlink_to(initramfs.SDK / "initramfs/local-top")
     out.mkdir()
     names = {"DESTDIR": out, "CONFDIR": folder, "verbose": "n", "version": "none", "MODULESDIR": folder}
     names |= {"__MODULES_TO_ADD": folder / "modules", "PATH": os.defpath}
@@ -72,3 +74,9 @@ def test_a_bad_list_fails_the_build(tmp_path, header, volumes, cause):
     (line,) = done.stderr.splitlines()
     assert done.returncode == 1
     assert cause in line
+
+
+def test_a_boot_script_that_would_never_run_fails_the_build(tmp_path, header):
+    done, _ = run_hook(tmp_path, LINE, header, boot_script="scripts/slicecheck")
+    assert done.returncode == 1
+    assert f"as {tmp_path}/scripts/local-top/slicecheck" in done.stderr
