@@ -19,3 +19,9 @@ def test_a_search_of_a_bitmap_gives_no_wild_index(slicecheck, tmp_path, callee, 
     body = f"call {callee}; cmp $16, %rax; jae 1f; lea table(%rip), %rcx; mov (%rcx,%rax,8), %rax\n1: ret"
     functions = function("entry", body), function(callee, "mov (%rdi), %rax; ret")
     assert scan(slicecheck, assemble(tmp_path / "program.o", *functions)).code == code
+
+
+@pytest.mark.parametrize(("bits", "code"), [(52, 0), (12, 1)])
+def test_a_test_of_error_bits_bounds_no_table(slicecheck, tmp_path, bits, code):
+    body = f"mov %rdi, %rax; shr ${bits}, %rax; jnz 1f; mov (%rsi,%rdi,8), %rax\n1: ret"
+    assert scan(slicecheck, assemble(tmp_path / "program.o", function("entry", body))).code == code

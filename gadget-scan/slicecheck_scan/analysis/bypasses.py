@@ -81,16 +81,18 @@ class Finder:
 
     def _note_field(self, branch: Spot, guard: Guard, field: Node) -> None:
         """A callee that is given the structure may load the checked field again."""
-        for use, offset in self._uses.given_the_place_of(field):
-            if use.spot.index <= branch.index:
-                continue
-            reach = self._explorer.speculate(branch, guard.side, self._window)
+        offset, base = v.split(field.a) if field.op == v.LOAD else (0, [])
+        if len(base) != 1 or not (calls := self._uses.given.get(base[0])):
+            return
+        reach = self._explorer.speculate(branch, guard.side, self._window)
+        before_rewritten = range(branch.index + 1, reach.first_store(field.a))
+        for use, start in calls:
             if (
-                (distance := reach.distance(use.spot, use.position)) is not None
+                use.spot.index in before_rewritten
+                and (distance := reach.distance(use.spot, use.position)) is not None
                 and use.spot not in self._failing(branch, guard).distances
-                and not reach.stores_to(field.a, use.spot)
             ):
-                handover = use.handover(distance, None)._replace(field=offset)
+                handover = use.handover(distance, None)._replace(field=offset - start & v.ALL_ONES)
                 self._summary.checked_handovers.append((self._check(branch, guard, field), handover))
 
     def _candidates(self, guard: Guard, root: Node) -> list[Use]:

@@ -35,11 +35,11 @@ class Reach:
         fenced = self.window != UNLIMITED and self.evaluation.effects[spot.index].fence < position
         return None if fenced else self.distances[spot] + position
 
-    def stores_to(self, address: v.Value, last: Spot) -> bool:
-        earlier = (self.evaluation.effects[spot.index] for spot in self.distances if spot.index <= last.index)
-        return any(
-            each.address is address and each.loaded is None for one in earlier for each in one.accesses
-        )
+    def first_store(self, address: v.Value) -> int:
+        """The index of the first spot that writes there."""
+        accesses = (each for spot in self.distances for each in self.evaluation.effects[spot.index].accesses)
+        stores = (each.spot.index for each in accesses if each.address is address and each.loaded is None)
+        return min(stores, default=UNLIMITED)
 
     def incoming(self, phi: Node) -> list[v.Value]:
         """The values that a PHI can have on the way."""

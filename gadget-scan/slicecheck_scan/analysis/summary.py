@@ -9,6 +9,8 @@ Channel = Literal["load", "cache", "port", "store", "indirect-branch", "computed
 Answer = Literal["returns", "zero", "nonzero", "pointer"]
 """How a callee says that an argument is in bounds. A pointer is to the element that it indexes."""
 
+MOST_ELEMENTS = 1 << 48
+
 
 class Site(NamedTuple):
     function: int
@@ -38,6 +40,8 @@ class Table(NamedTuple):
 
     def stays_within(self, limit: int | None) -> bool:
         """For a table of unknown size, which must hold at least what the check lets through."""
+        if self.scale > 1 and (limit or 0) >= MOST_ELEMENTS:
+            return True  # a test of an index's error bits, without which it is no more out of bounds
         return not self.overruns and (self.is_masked or (limit is not None and self.largest <= limit))
 
 

@@ -1,7 +1,6 @@
 """Sorts a function's accesses and calls by the values that they are computed from."""
 
 from collections import defaultdict
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from slicecheck_scan.analysis import indices
@@ -55,6 +54,8 @@ class Uses:
         self.results: defaultdict[Node, list[Access]] = defaultdict(list)
         """Through what a call returned."""
         self.passed: defaultdict[Node, list[Argument]] = defaultdict(list)
+        self.given: defaultdict[Node, list[tuple[Argument, int]]] = defaultdict(list)
+        """As a pointer, with its offset, to a function of the program."""
         self._roots: dict[Node, list[Node]] = {}
         for spot, effects in zip(evaluation.spots, evaluation.effects, strict=True):
             for access in effects.accesses:
@@ -71,14 +72,9 @@ class Uses:
                         use = Argument(spot, len(spot.block.instructions), spot.block.callee, number, value)
                         for root in self._roots_of(value):
                             self.passed[root].append(use)
-
-    def given_the_place_of(self, field: Node) -> Iterator[tuple[Argument, int]]:
-        """The calls with a pointer to the structure that a value was loaded from, and its offset there."""
-        offset, base = v.split(field.a) if field.op == v.LOAD else (0, [])
-        for use in self.passed.get(base[0], ()) if len(base) == 1 else ():
-            start, terms = v.split(use.address)
-            if terms == base and not use.spot.block.stub:
-                yield use, offset - start & v.ALL_ONES
+                        start, terms = v.split(value)
+                        if len(terms) == 1 and not spot.block.stub:
+                            self.given[terms[0]].append((use, start))
 
     def _roots_of(self, value: Node) -> list[Node]:
         if value not in self._roots:

@@ -6,12 +6,13 @@ from slicecheck_scan.analysis import guards, indices, leaks
 from slicecheck_scan.analysis.guards import Guard
 from slicecheck_scan.analysis.indices import Tracer
 from slicecheck_scan.analysis.reach import Explorer, Reach, constants
-from slicecheck_scan.analysis.summary import Answer, Bypass, Check, Reliance, Site, Vetting
+from slicecheck_scan.analysis.summary import Answer, Bypass, Check, Reliance, Sink, Site, Vetting
 from slicecheck_scan.analysis.uses import Argument, Uses
 from slicecheck_scan.flow import instruction as kinds
 from slicecheck_scan.flow import values as v
 from slicecheck_scan.flow.evaluate import Evaluation
 from slicecheck_scan.flow.lifter import Lifter
+from slicecheck_scan.flow.machine import Access
 from slicecheck_scan.flow.spots import Spot
 from slicecheck_scan.flow.values import Node
 
@@ -25,6 +26,7 @@ class Vetter:
     ) -> None:
         self._evaluation, self._lifter, self._uses = evaluation, lifter, uses
         self._explorer, self._window = explorer, window
+        self._sinks: dict[Access, Sink] = {}
         self._returns = [
             spot
             for spot in evaluation.spots
@@ -104,7 +106,10 @@ class Vetter:
             distance = reach.distance(access.spot, access.position)
             if distance is None or not (index := tracer.index_in(access.address, access.size)):
                 continue
-            bypass = Bypass(check, leaks.sink_of(access, reach, distance, index.table))
+            # Many calls can come before one access, and looking for its transmitter is slow.
+            if access not in self._sinks:
+                self._sinks[access] = leaks.sink_of(access, reach, distance, index.table)
+            bypass = Bypass(check, self._sinks[access]._replace(distance=distance, table=index.table))
             yield relies("returns", bypass)
             for test in tests:
                 for answer, refused in self._refused(test, result):
