@@ -169,11 +169,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--handshakes", type=int, default=100_000)
     parser.add_argument("--kills", type=int, default=20)
+    parser.add_argument("--only", choices=["sqlite", "postgresql"])
     options = parser.parse_args()
-    programs = serving.postgresql_programs() or sys.exit("install Debian's package postgresql")
-    sound = measure("SQLite", None, [], options.handshakes, options.kills)
-    with serving.postgresql(programs) as server:
-        sound &= measure("PostgreSQL", server.url, [server.pid], options.handshakes, options.kills)
+    sound = options.only == "postgresql" or measure("SQLite", None, [], options.handshakes, options.kills)
+    if options.only != "sqlite":
+        programs = serving.postgresql_programs() or sys.exit("install Debian's package postgresql")
+        with serving.postgresql(programs) as server:
+            sound &= measure("PostgreSQL", server.url, [server.pid], options.handshakes, options.kills)
     sys.exit(0 if sound else "a nonce was accepted twice, or a decision is missing from the log")
 
 

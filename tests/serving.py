@@ -108,8 +108,10 @@ class Service:
     def events(self, name):
         return [json.loads(line) for line in self.log.split("\n")[:-1] if f'"event": "{name}' in line]
 
-    def call(self, method, path, body=None, headers=None):
-        with closing(http.client.HTTPConnection("127.0.0.1", self.port, timeout=PATIENCE)) as connection:
+    def call(self, method, path, body=None, headers=None, source=None):
+        with closing(
+            http.client.HTTPConnection("127.0.0.1", self.port, PATIENCE, source and (source, 0))
+        ) as connection:
             connection.request(method, path, body, headers or {})
             reply = connection.getresponse()
             return Answer(reply.status, reply.headers, reply.read())
@@ -184,4 +186,5 @@ def postgresql(programs):
             pid = int(Path(folder, "data/postmaster.pid").read_text().split()[0])
             yield Server(f"postgresql://slicecheck@/postgres?host={folder}&port=5432", pid, control)
         finally:
-            control("stop")
+            if Path(folder, "data/postmaster.pid").exists():
+                control("stop")

@@ -6,13 +6,15 @@ import os
 import subprocess
 import sys
 import threading
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import cbor2
 from joserfc import jwt
 from joserfc.jwk import ECKey
 
-from serving import NEW_SESSION, SLICE_TYPE, token_for
+from serving import NEW_SESSION, SLICE_TYPE, Service, token_for
 from slicecheck_sdk.release import TAG, to_base64
 from slicecheck_verifier.formats import slice_token
 from slicecheck_verifier.service import audit
@@ -98,7 +100,11 @@ def test_bad_requests_are_refused_and_spend_nothing(pair):
         (413, node.call("POST", path, headers={"Content-Type": SLICE_TYPE, "Content-Length": str(1 << 30)})),
         (413, node.submit(path, iter([bytes(513 * 1024)]))),
         (431, node.call("GET", path, headers={"Long": "x" * 33_000})),
-        (404, node.call("GET", path + "%00")),
+        (400, node.call("GET", path + "%00")),
+        (404, node.call("GET", path[:-36] + str(uuid.uuid4()))),
+        (400, node.submit(path, b"[1, 2]", "application/cmw+json")),
+        (400, node.submit(path, b"\xff", "application/cmw+cbor")),
+        (415, node.submit(path, b'["image/png", "AA"]', "application/cmw")),
         (404, node.call("GET", "/admin")),
         (405, node.call("PUT", path)),
         (415, node.submit(path, b"x", "image/png")),
@@ -108,6 +114,18 @@ def test_bad_requests_are_refused_and_spend_nothing(pair):
         assert answer.headers["Content-Type"] == "application/problem+json"
     assert SLICE_TYPE in answers[-1][1].headers["Accept"]
     assert node.submit(path, token_for(pair.attester(), nonce)).ear["verdict"] == "pass"
+
+
+def test_wrapped_evidence_and_plain_json_discovery(pair):
+    for form, wrap in {
+        "json": lambda token: json.dumps([SLICE_TYPE, to_base64(token)]).encode(),
+        "cbor": lambda token: cbor2.dumps([SLICE_TYPE, token, 4]),
+    }.items():
+        path, nonce = pair.one.open()
+        answer = pair.one.submit(path, wrap(token_for(pair.attester(), nonce)), f"application/cmw+{form}")
+        assert (answer.ear["verdict"], answer.json["evidence"]["type"]) == ("pass", SLICE_TYPE)
+        assert uuid.UUID(path[-36:]).version == 7
+    assert pair.one.call("GET", DISCOVERY, headers={"Accept": "application/json"}).status == 200
 
 
 def test_rejections_are_signed_results(pair):
@@ -146,10 +164,21 @@ def test_metrics_count_every_worker(pair):
     assert all("event" in json.loads(line) for line in pair.one.log.splitlines())
 
 
-def test_the_service_keeps_to_its_openapi_document(pair, tmp_path):
-    # The checks left out assume that whatever fits a schema is accepted, and that requests need credentials.
-    command = [Path(sys.executable).with_name("schemathesis"), "run", f"{pair.two.url}/openapi.json"]
-    command += ["--checks=all", "--exclude-checks=positive_data_acceptance,ignored_auth"]
-    command += ["--phases=coverage,fuzzing", "--max-examples=5", "--seed=1", "--suppress-health-check=all"]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+def test_the_service_keeps_to_its_openapi_document(new_database, policy, tmp_path):
+    # PostgreSQL is the stricter of the two about text.
+    with Service(policy, tmp_path / "state", database=new_database("postgresql")) as service:
+        command = [
+            Path(sys.executable).with_name("schemathesis"),
+            "run",
+            f"{service.ready().url}/openapi.json",
+        ]
+        # Those left out assume that whatever fits a schema is accepted, and that requests need credentials.
+        command += ["--checks=all", "--exclude-checks=positive_data_acceptance,ignored_auth"]
+        command += [
+            "--phases=coverage,fuzzing",
+            "--max-examples=5",
+            "--seed=1",
+            "--suppress-health-check=all",
+        ]
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr

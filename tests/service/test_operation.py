@@ -55,6 +55,8 @@ def test_reload_upgrade_and_rotation(slicecheck, attester, policy, tmp_path):
         assert old.ear["verdict"] == "pass"
         service.process.send_signal(signal.SIGHUP)
         eventually(lambda: len(service.events("policy is broken")) == 2)
+        policy.write_text('version = 1\n[[corims]]\nname = "a"\nunsigned = true\nfile = "\\u0000"\n')
+        eventually(lambda: len(service.events("policy is broken")) == 3)
 
         kid = json.loads(slicecheck("key", "rotate", *service.where).stdout)["kid"]
         eventually(lambda: service.events("signing key changed"))
@@ -80,14 +82,15 @@ def test_reload_upgrade_and_rotation(slicecheck, attester, policy, tmp_path):
 
 
 def test_limits(attester, policy, tmp_path):
-    options = "--max-sessions", 2, "--session-seconds", 3, "--request-seconds", 3
+    options = "--max-sessions", 3, "--session-seconds", 2, "--request-seconds", 2
     with Service(policy, tmp_path / "state", *options) as service:
         service.ready().call("GET", "/health")
         slow = [socket.create_connection(("127.0.0.1", service.port), serving.PATIENCE) for _ in range(3)]
         slow[1].sendall(b"GET /health HTTP/1.1\r\nHost:")
         slow[2].sendall(b"POST /release/v1/session/x HTTP/1.1\r\nContent-Length: 9\r\n\r\n{")
         (path, nonce), _ = service.open(), service.offer()
-        assert service.call("POST", NEW_SESSION).status == 429
+        others = [service.call("POST", NEW_SESSION, source=f"127.0.0.{last}").status for last in (1, 2, 3)]
+        assert others == [429, 201, 429]
         for connection in slow:
             with connection:
                 assert connection.recv(12) == b"HTTP/1.1 408"
@@ -118,7 +121,7 @@ def test_no_answer_without_the_database(attester, policy, tmp_path, new_database
                 "WHERE datname = current_database() AND pid <> pg_backend_pid()"
             )
         database.close()
-        eventually(lambda: service.events("database failed")[2:])
+        eventually(lambda: service.events("database failed")[1:])
         assert service.attest(attester).ear["verdict"] == "pass"
 
 
@@ -128,11 +131,14 @@ def test_tls(policy, tmp_path):
     request += " -addext subjectAltName=IP:127.0.0.1"
     command = [required.program("openssl"), *request.split(), "-out", certificate, "-keyout", key]
     subprocess.run(command, check=True, capture_output=True)
-    with Service(policy, tmp_path / "state", "--tls-cert", certificate, "--tls-key", key) as service:
+    with Service(
+        policy, tmp_path / "state", "--tls-cert", certificate, "--tls-key", key, "--workers", 2
+    ) as service:
         trust = urllib.request.HTTPSHandler(context=ssl.create_default_context(cafile=certificate))
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}), trust)
         with opener.open(service.ready().url + "/health") as reply:
             assert json.load(reply)["status"] == "ok"
+        eventually(lambda: service.events("worker started")[1:])
         assert service.url.startswith("https://")
         # An orphaned worker must not go on serving.
         service.process.kill()

@@ -46,9 +46,15 @@ def _address(_context: click.Context, _option: click.Parameter, text: str) -> tu
 )
 @click.option(
     "--max-sessions",
-    type=click.IntRange(1),
+    type=click.IntRange(1, 1 << 62),
     default=DEFAULTS.open_sessions,
     help="How many may wait for evidence.",
+)
+@click.option(
+    "--max-anonymous",
+    type=click.IntRange(1, 1 << 62),
+    default=DEFAULTS.anonymous_refusals,
+    help="How many refusals of junk and replays the audit log keeps.",
 )
 def command(
     policy: Path,
@@ -62,12 +68,13 @@ def command(
     session_seconds: int,
     request_seconds: int,
     max_sessions: int,
+    max_anonymous: int,
 ) -> None:
     """Appraise evidence and release secrets over HTTP, until SIGTERM or Ctrl-C.
 
     Logs go to standard error, one JSON object a line. The first gives the address and the identity.
     """
-    limits = Limits(session_seconds, request_seconds, max_sessions)
+    limits = Limits(session_seconds, request_seconds, max_sessions, max_anonymous)
     node = Node(
         Settings(policy, state, *listen, workers, database, tls_cert, tls_key, behind_tls_proxy, limits)
     )

@@ -6,11 +6,11 @@ import time
 from collections.abc import Awaitable, Callable
 
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
-from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
-from starlette.routing import Route
+from starlette.routing import Route, Router
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from slicecheck_sdk import release
 from slicecheck_verifier.errors import VerifierError
@@ -18,15 +18,15 @@ from slicecheck_verifier.service import veraison
 from slicecheck_verifier.service.database import DatabaseError
 from slicecheck_verifier.service.openapi import document
 from slicecheck_verifier.service.problems import RETRY_SOON, client_of, problem, read_body
-from slicecheck_verifier.service.telemetry import log
+from slicecheck_verifier.service.telemetry import log, logger
 from slicecheck_verifier.service.vault import public_jwk
 from slicecheck_verifier.service.verifier import Verifier
 
 Handler = Callable[[Verifier, Request], Awaitable[Response]]
 
 
-async def _offer(verifier: Verifier, _request: Request) -> Response:
-    session = await verifier.open("release", release.NONCE_SIZE)
+async def _offer(verifier: Verifier, request: Request) -> Response:
+    session = await verifier.open("release", client_of(request), release.NONCE_SIZE)
     return Response(release.Offer(session.id, session.nonce).encode(), 201, media_type=release.MEDIA_TYPE)
 
 
@@ -70,36 +70,53 @@ ROUTES: dict[str, tuple[Handler, list[str]]] = {
 }
 
 
-def application(verifier: Verifier) -> Starlette:
-    metrics, seconds = verifier.metrics, verifier.limits.request_seconds
+def _refusal(verifier: Verifier, error: Exception) -> Response:
+    match error:
+        case HTTPException():
+            refusal = error
+        case TimeoutError():
+            late = f"no answer within the limit of {verifier.limits.request_seconds:g} s"
+            refusal = HTTPException(503, late, RETRY_SOON)
+        case DatabaseError() | VerifierError():
+            log("database failed", logging.ERROR, error=str(error))
+            refusal = HTTPException(503, "the database is not available", RETRY_SOON)
+        case _:
+            logger.error("request failed", exc_info=error)
+            refusal = HTTPException(500, "internal error")
+    verifier.metrics.add("problems", str(refusal.status_code))
+    return problem(refusal)
 
-    def endpoint(handler: Handler) -> Callable[[Request], Awaitable[Response]]:
-        async def guarded(request: Request) -> Response:
-            start = time.perf_counter()
-            try:
-                async with asyncio.timeout(seconds):
-                    return await handler(verifier, request)
-            except ClientDisconnect as error:
-                raise HTTPException(400, "the body was cut short") from error
-            except TimeoutError as error:
-                raise HTTPException(
-                    503, f"no answer within the limit of {seconds:g} s", RETRY_SOON
-                ) from error
-            except (DatabaseError, VerifierError) as error:
-                log("database failed", logging.ERROR, error=str(error))
-                raise HTTPException(503, "the database is not available", RETRY_SOON) from error
-            finally:
-                metrics.add("requests")
-                metrics.add("request_seconds", amount=time.perf_counter() - start)
 
-        return guarded
+class _Endpoint:
+    """A class, so that Starlette calls it with nothing in between."""
 
-    async def refuse(_request: Request, error: Exception) -> Response:
-        refusal = error if isinstance(error, HTTPException) else HTTPException(500, "internal error")
-        metrics.add("problems", str(refusal.status_code))
-        return problem(refusal)
+    def __init__(self, verifier: Verifier, handler: Handler) -> None:
+        self._verifier, self._handler = verifier, handler
 
-    routes = [Route(path, endpoint(handler), methods=methods) for path, (handler, methods) in ROUTES.items()]
-    app = Starlette(routes=routes, exception_handlers={HTTPException: refuse, Exception: refuse})
-    app.router.redirect_slashes = False
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        verifier, start = self._verifier, time.perf_counter()
+        try:
+            async with asyncio.timeout(verifier.limits.request_seconds):
+                response = await self._handler(verifier, Request(scope, receive))
+        except Exception as error:
+            response = _refusal(verifier, error)
+        verifier.metrics.add("requests")
+        verifier.metrics.add("request_seconds", amount=time.perf_counter() - start)
+        await response(scope, receive, send)
+
+
+def application(verifier: Verifier) -> ASGIApp:
+    routes = [
+        Route(path, _Endpoint(verifier, handler), methods=methods)
+        for path, (handler, methods) in ROUTES.items()
+    ]
+    router = Router(routes, redirect_slashes=False)
+
+    async def app(scope: Scope, receive: Receive, send: Send) -> None:
+        scope["app"] = app  # With this, the router raises its 404 and 405 and does not answer in plain text.
+        try:
+            await router.app(scope, receive, send)
+        except HTTPException as error:
+            await _refusal(verifier, error)(scope, receive, send)
+
     return app

@@ -1,19 +1,18 @@
-"""The log of decisions. It admits one for each nonce, for ever."""
+"""The log of decisions. It admits one for each nonce, and forgets only old anonymous refusals."""
 
-import json
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from msgspec import Struct, structs
-from sqlalchemy import bindparam, select, update
+from msgspec import Struct, json, structs
+from sqlalchemy import delete, select, text
 
 from slicecheck_verifier.service.database import Database
 from slicecheck_verifier.service.schema import decisions, sessions
-from slicecheck_verifier.service.sessions import COMPLETE, FAILED, Kind, Session
+from slicecheck_verifier.service.sessions import COMPLETE, FAILED, PURGED_AT_ONCE, Kind, Session
 
 PAGE = 1000
-_CLOSE = update(sessions).where(sessions.c.id == bindparam("session"))
 
 
 class Entry(Struct, frozen=True):
@@ -31,9 +30,24 @@ class Entry(Struct, frozen=True):
     firmware: str | None
     workload: str | None
     secret: str | None
+    anonymous: bool
+    """Anyone could have sent it: no trusted machine signed it for this nonce."""
 
     def readable(self) -> dict[str, Any]:
         return structs.asdict(self) | {"time": timestamp(self.time), "nonce": self.nonce.hex()}
+
+
+_WRITTEN = decisions.c[Entry.__struct_fields__].values()
+# Nodes that lock in one order cannot deadlock.
+_INSERT = (
+    f"INSERT INTO decisions ({','.join(Entry.__struct_fields__)}) SELECT * FROM {{batch}} "
+    "WHERE true ORDER BY nonce ON CONFLICT DO NOTHING RETURNING session"
+)
+_CLOSED = sessions.c["id", "status", "evidence_type", "evidence", "result"].values()
+_CLOSE = (
+    "UPDATE sessions SET status = batch.status, evidence_type = batch.evidence_type, "
+    "evidence = batch.evidence, result = batch.result FROM {batch} WHERE sessions.id = batch.id"
+)
 
 
 def timestamp(seconds: float) -> str:
@@ -53,30 +67,33 @@ def is_used(database: Database, nonce: bytes) -> bool:
 
 def record_many(database: Database, decided: Sequence[tuple[Entry, Session]]) -> list[bool]:
     """Write each entry to disk, with its session's result. False where the nonce had a decision already."""
-    rows = [structs.asdict(entry) | {"reasons": json.dumps(entry.reasons)} for entry, _ in decided]
-    rows.sort(key=lambda row: row["nonce"])  # Nodes that lock in one order cannot deadlock.
+    rows = [
+        structs.astuple(structs.replace(entry, reasons=json.encode(entry.reasons).decode()))
+        for entry, _ in decided
+    ]
     with database.transaction() as connection:
-        insert = (
-            database.insert(decisions)
-            .on_conflict_do_nothing()
-            .returning(decisions.c.nonce, decisions.c.session)
-        )
-        written = {tuple(row) for row in connection.execute(insert, rows)}
-        recorded = [(entry.nonce, entry.session) in written for entry, _ in decided]
+        written = set(database.execute_over(connection, _INSERT, _WRITTEN, rows).scalars().all())
         results = [
-            {
-                "session": session.id,
-                "status": COMPLETE if first else FAILED,
-                "evidence_type": session.evidence_type,
-                "evidence": session.evidence,
-                "result": session.result if first else None,
-            }
-            for (_, session), first in zip(decided, recorded, strict=True)
+            (session.id, COMPLETE, session.evidence_type, session.evidence, session.result)
+            if session.id in written
+            else (session.id, FAILED, None, None, None)
+            for _, session in decided
             if session.result
         ]
         if results:
-            connection.execute(_CLOSE, results)
-    return recorded
+            database.execute_over(connection, _CLOSE, _CLOSED, results)
+    # A crash of the database can undo a claim, so one session may be here twice. Neither is answered then.
+    times = Counter(session.id for _, session in decided)
+    return [session.id in written and times[session.id] == 1 for _, session in decided]
+
+
+def prune(database: Database, kept: int) -> int:
+    """Forget all but the newest anonymous refusals, or anyone could fill the disk. Gives how many went."""
+    anonymous = select(decisions.c.id).where(text("anonymous")).correlate(None)
+    edge = anonymous.order_by(decisions.c.id.desc()).offset(kept).limit(1).scalar_subquery()
+    old = anonymous.where(decisions.c.id <= edge).limit(PURGED_AT_ONCE).with_for_update(skip_locked=True)
+    with database.transaction(durable=False) as connection:
+        return connection.execute(delete(decisions).where(decisions.c.id.in_(old))).rowcount
 
 
 def entries(
@@ -105,7 +122,7 @@ def entries(
             rows = [row._asdict() for row in connection.execute(page)]
         for row in rows:
             after = row.pop("id")
-            row["reasons"] = tuple(json.loads(row["reasons"]))
+            row["reasons"] = tuple(json.decode(row["reasons"]))
             yield Entry(**row)
         if len(rows) < PAGE:
             return

@@ -1,14 +1,15 @@
 """Connections to SQLite or PostgreSQL, and the database's version."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from alembic import command
 from alembic.config import Config
 from alembic.util import CommandError
-from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, make_url
+from sqlalchemy import URL, Column, Connection, CursorResult, Engine, Table, create_engine, event, make_url
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
@@ -16,6 +17,7 @@ from slicecheck_verifier.errors import VerifierError
 
 WAIT_SECONDS = 5
 _MIGRATION_LOCK = int.from_bytes(b"slicechk")
+_PLANS_TO_AVOID = "enable_seqscan", "enable_hashjoin", "enable_mergejoin", "jit"
 _DRIVERS = dict.fromkeys(("postgres", "postgresql", "postgresql+psycopg"), "postgresql+psycopg")
 
 
@@ -49,6 +51,8 @@ class Database:
         else:
             limits = {"connect_timeout": WAIT_SECONDS, "tcp_user_timeout": 1000 * WAIT_SECONDS}
             settings = [f"SET lock_timeout = '{WAIT_SECONDS}s'"]
+            # Every query has an index, but a plan made while a table was small would go on reading all of it.
+            settings += [f"SET {name} = off" for name in _PLANS_TO_AVOID]
             # A server that is set to wait for more, such as a standby, keeps that setting.
             settings.append(
                 "SELECT set_config('synchronous_commit', 'on', false) "
@@ -73,12 +77,33 @@ class Database:
             with self._engines[durable].begin() as connection:
                 yield connection
         except DBAPIError as error:
+            if error.connection_invalidated:
+                self.close()  # Or each of the others would fail a request after the server is back.
             cause = str(error.orig).partition("\n")[0]
             raise DatabaseError(f"the database {self.url.set(query={})} failed: {cause}") from error
 
     def insert(self, table: Table) -> sqlite.Insert | postgresql.Insert:
         """An INSERT that can take ON CONFLICT."""
         return sqlite.insert(table) if self.is_sqlite else postgresql.insert(table)
+
+    def execute_over(
+        self,
+        connection: Connection,
+        sql: str,
+        columns: Sequence[Column[Any]],
+        rows: Sequence[Sequence[object]],
+    ) -> CursorResult[Any]:
+        """Run `sql` once, with `rows` in place of `{batch}`. A statement for each row costs far more."""
+        if self.is_sqlite:
+            names = ",".join(f"column{number} AS {column.name}" for number, column in enumerate(columns, 1))
+            marks = ",".join([f"({','.join('?' * len(columns))})"] * len(rows))
+            batch = f"(SELECT {names} FROM (VALUES {marks})) AS batch"
+            values = tuple(chain.from_iterable(rows))
+        else:
+            arrays = ",".join(f"%b::{column.type.compile(connection.dialect)}[]" for column in columns)
+            batch = f"unnest({arrays}) AS batch({','.join(column.name for column in columns)})"
+            values = tuple(map(list, zip(*rows, strict=True)))
+        return connection.exec_driver_sql(sql.format(batch=batch), [values])
 
     def migrate(self) -> None:
         """Bring the tables to this release's version. Nodes that start together take turns."""

@@ -17,7 +17,7 @@ from slicecheck_verifier.service.settings import Settings
 from slicecheck_verifier.service.state import open_state
 from slicecheck_verifier.service.telemetry import Metrics
 from slicecheck_verifier.service.vault import Vault
-from slicecheck_verifier.service.verifier import Verifier
+from slicecheck_verifier.service.verifier import Rules, Verifier
 from slicecheck_verifier.service.worker import configuration, serve
 
 
@@ -50,7 +50,7 @@ def local_service(
         stack.callback(vault.database.close)
         for name, value in (secrets or {}).items():
             vault.add_secret(name, value)
-        verifier = Verifier(vault, rules, settings.limits, Metrics(1))
+        verifier = Verifier(vault, Rules(rules, vault.signing_keys()[0]), settings.limits, Metrics(1))
         stack.callback(verifier.close)
         listener = stack.enter_context(socket.create_server((settings.host, 0)))
         url = f"http://{settings.host}:{listener.getsockname()[1]}"

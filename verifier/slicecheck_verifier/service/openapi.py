@@ -4,7 +4,7 @@ from importlib.metadata import version
 from typing import Any
 
 from slicecheck_sdk import release
-from slicecheck_verifier.service import problems, sessions, veraison
+from slicecheck_verifier.service import cmw, problems, sessions, veraison
 
 Json = dict[str, Any]
 TEXT = {"type": "string"}
@@ -15,7 +15,7 @@ _PROBLEMS = {
     404: "No such session, or it has expired",
     406: "Accept allows nothing that is offered",
     408: "The request took too long to arrive",
-    409: "The nonce has been used",
+    409: "The nonce has been used. `result` is the session's EAR, if it has one",
     413: "The body is too large",
     415: "Unknown type of evidence; the Accept header lists those known",
     429: "Too many sessions are open",
@@ -47,7 +47,7 @@ def _body(schemas: Json) -> Json:
     return {"required": True, "content": {kind: {"schema": schema} for kind, schema in schemas.items()}}
 
 
-_ID = [{"name": "id", "in": "path", "required": True, "schema": TEXT}]
+_ID = [{"name": "id", "in": "path", "required": True, "schema": TEXT | {"format": "uuid"}}]
 _KEY = _object(dict.fromkeys(("kty", "crv", "x", "y", "alg", "kid"), TEXT))
 
 
@@ -68,7 +68,7 @@ def _veraison_paths() -> Json:
         {"name": "nonceSize", "in": "query", "schema": size},
         {"name": "nonce", "in": "query", "schema": TEXT, "description": "Base64url. Not with nonceSize"},
     ]
-    evidence = _body(dict.fromkeys(veraison.EVIDENCE_TYPES, TEXT | {"format": "binary"}))
+    evidence = _body(dict.fromkeys(veraison.EVIDENCE_TYPES + cmw.MEDIA_TYPES, TEXT | {"format": "binary"}))
     discovery = _object(
         {
             "ear-verification-key": _KEY,
@@ -87,8 +87,8 @@ def _veraison_paths() -> Json:
             "post": _operation(
                 "Submit evidence", {200: session}, (400, 404, 406, 409, 413, 415), requestBody=evidence
             ),
-            "get": _operation("Read a session", {200: session}, (404, 406)),
-            "delete": _operation("Close a session", {204: {"description": "It is gone"}}, (404,)),
+            "get": _operation("Read a session", {200: session}, (400, 404, 406)),
+            "delete": _operation("Close a session", {204: {"description": "It is gone"}}, (400, 404)),
         },
         veraison.DISCOVERY_PATH: {
             "get": _operation(
@@ -133,7 +133,9 @@ def document() -> Json:
         "/openapi.json": ("This document", json, {"type": "object"}),
     }
     others = {path: {"get": _operation(page[0], {200: _answer(*page)})} for path, page in pages.items()}
-    problem = _object({"type": TEXT, "title": TEXT, "status": {"type": "integer"}, "detail": TEXT})
+    problem = _object(
+        {"type": TEXT, "title": TEXT, "status": {"type": "integer"}, "detail": TEXT}, {"result": TEXT}
+    )
     return {
         "openapi": "3.1.0",
         "info": {"title": "slicecheck", "version": version("slicecheck")},

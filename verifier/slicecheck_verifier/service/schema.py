@@ -1,6 +1,18 @@
 """The tables as they are today. Each change needs a revision in migrations/versions/."""
 
-from sqlalchemy import BigInteger, Column, Double, Index, Integer, LargeBinary, MetaData, Table, Text
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    text,
+)
 
 metadata = MetaData()
 # SQLite numbers rows by itself only for a key of exactly this type.
@@ -14,6 +26,7 @@ sessions = Table(
     Column("nonce", LargeBinary, nullable=False),
     Column("expires", Double, nullable=False),
     Column("status", Text, nullable=False),
+    Column("network", Text),
     Column("evidence_type", Text),
     Column("evidence", LargeBinary),
     Column("result", Text),
@@ -38,6 +51,8 @@ decisions = Table(
     Column("firmware", Text),
     Column("workload", Text),
     Column("secret", Text),
+    Column("anonymous", Boolean, nullable=False),
+    Index("anonymous_decisions", "id", sqlite_where=text("anonymous"), postgresql_where=text("anonymous")),
     # What keeps a nonce used after its session is purged.
     Index("decisions_by_nonce", "nonce", unique=True),
 )

@@ -14,6 +14,7 @@ class Limits(Struct, frozen=True):
     session_seconds: float = 150
     request_seconds: float = 10
     open_sessions: int = 10_000
+    anonymous_refusals: int = 100_000
 
 
 class Settings(Struct, frozen=True):

@@ -36,26 +36,46 @@ def open_state(folder: Path, database_url: str | None = None, *, create: bool = 
                 raise VerifierError(f"{file} is missing: if {folder} uses another database, give --database")
             file.touch(PRIVATE_FILE)
         database = Database(url)
-        database.migrate()
-        if not key_file.exists():
-            if holds_keys(database):
-                raise VerifierError(f"the database is in use: copy its first node's {MASTER_KEY} to {folder}")
-            _write_master_key(key_file)
+        try:
+            return _open_vault(database, key_file)
+        finally:
+            database.close()
             os.fsync(descriptor)
-        return Vault(database, _read_master_key(key_file))
     finally:
         os.close(descriptor)
 
 
+def _open_vault(database: Database, key_file: Path) -> Vault:
+    in_use = holds_keys(database)
+    if key_file.exists():
+        if not in_use:  # A new identity would lock out every guest that pins the old one.
+            raise VerifierError(
+                f"the database is empty, and {key_file} belongs to one that is not: "
+                "check --database, restore the database, or use a new folder"
+            )
+        database.migrate()
+        return Vault(database, _read_master_key(key_file))
+    # The key gets its name last, so a first start that was cut short can be run again.
+    unfinished = key_file.with_suffix(".new")
+    if not in_use:
+        _write_master_key(unfinished)
+    elif not unfinished.exists():
+        raise VerifierError(
+            f"the database is in use: copy its first node's {MASTER_KEY} to {key_file.parent}"
+        )
+    database.migrate()
+    vault = Vault(database, _read_master_key(unfinished))
+    unfinished.rename(key_file)
+    return vault
+
+
 def _write_master_key(path: Path) -> None:
-    unfinished = path.with_suffix(".new")
-    unfinished.unlink(missing_ok=True)
-    unfinished.touch(PRIVATE_FILE, exist_ok=False)
-    with unfinished.open("wb") as file:
+    path.unlink(missing_ok=True)
+    path.touch(PRIVATE_FILE, exist_ok=False)
+    with path.open("wb") as file:
         file.write(MASTER_KEY_HEADING + os.urandom(MASTER_KEY_SIZE).hex().encode() + b"\n")
         file.flush()
         os.fsync(file.fileno())
-    unfinished.rename(path)
 
 
 def require_private(path: Path, others: int = OTHERS) -> None:

@@ -18,14 +18,14 @@ from slicecheck_verifier.ear import policy_id
 from slicecheck_verifier.errors import VerifierError
 from slicecheck_verifier.policy.files import files_of, load_policy
 from slicecheck_verifier.policy.model import Policy
-from slicecheck_verifier.service.database import DatabaseError
 from slicecheck_verifier.service.settings import POLL_SECONDS, Settings
 from slicecheck_verifier.service.state import open_state, require_private
 from slicecheck_verifier.service.telemetry import Metrics, log, logger
-from slicecheck_verifier.service.verifier import Verifier
+from slicecheck_verifier.service.verifier import Rules, Verifier
 from slicecheck_verifier.service.worker import work
 
 BACKLOG = 2048
+GRACE_SECONDS = 2
 _FORK = multiprocessing.get_context("fork")
 
 
@@ -72,6 +72,7 @@ class Node:
         self._policy = self._load_policy()
         self._listener = _listen(settings)
         self._vault = open_state(settings.state, settings.database)
+        self._signing_key = self._vault.signing_keys()[0]
         self._vault.database.close()
         self._metrics = Metrics(settings.workers)
         self._workers: dict[int, tuple[BaseProcess, Connection]] = {}
@@ -96,7 +97,10 @@ class Node:
             self._listener.close()
             for process, _ in self._workers.values():
                 process.terminate()
+            deadline = time.monotonic() + self._settings.limits.request_seconds + GRACE_SECONDS
             for process, _ in self._workers.values():
+                process.join(max(0, deadline - time.monotonic()))
+                process.kill()  # It may be waiting for a database that hangs.
                 process.join()
         log("stopped")
 
@@ -121,12 +125,10 @@ class Node:
             pipe.close()
         self._metrics.worker = number
         try:
-            verifier = Verifier(self._vault, self._policy, self._settings.limits, self._metrics)
+            rules = Rules(self._policy, self._signing_key)
+            verifier = Verifier(self._vault, rules, self._settings.limits, self._metrics)
             if not self._stopping:
                 work(verifier, self._settings, self._listener, supervisor)
-        except DatabaseError as error:
-            log("database failed", logging.ERROR, error=str(error))
-            sys.exit(1)
         except Exception:
             logger.exception("worker failed")
             sys.exit(1)
@@ -147,7 +149,7 @@ class Node:
         try:
             news = self._policy = self._load_policy()
             log("policy reloaded", policy=policy_id(news))
-        except (VerifierError, OSError) as error:
+        except Exception as error:  # No file, however odd, may stop a running service.
             news = None
             log("policy is broken; keeping the old one", logging.ERROR, error=str(error))
         self._metrics.policy_stale = news is None

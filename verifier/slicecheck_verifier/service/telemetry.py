@@ -26,7 +26,8 @@ _SLOTS = {series: slot for slot, series in enumerate(_SERIES)}
 
 
 def log(event: str, level: int = logging.INFO, **fields: object) -> None:
-    logger.log(level, event, extra={"fields": fields})
+    if logger.isEnabledFor(level):  # `logger.log` would also search the stack for a place that is not shown.
+        logger.handle(logger.makeRecord(logger.name, level, "", 0, event, (), None, extra={"fields": fields}))
 
 
 class JsonLines(logging.Formatter):

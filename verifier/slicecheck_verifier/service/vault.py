@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePrivateKey
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from joserfc.jwk import ECKey
-from sqlalchemy import Connection, bindparam, delete, func, select
+from sqlalchemy import Connection, bindparam, delete, func, inspect, select
 
 from slicecheck_sdk import release, sealing
 from slicecheck_verifier.errors import VerifierError
@@ -30,7 +30,7 @@ def public_jwk(signing_key: bytes) -> dict[str, object]:
 
 def holds_keys(database: Database) -> bool:
     with database.transaction() as connection:
-        return connection.execute(select(keys.c.purpose)).first() is not None
+        return inspect(connection).has_table(keys.name) and bool(connection.execute(select(keys)).first())
 
 
 class Vault:

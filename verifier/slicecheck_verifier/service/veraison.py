@@ -11,10 +11,10 @@ from starlette.responses import Response
 from slicecheck_sdk import release
 from slicecheck_verifier.appraise import MIN_NONCE_SIZE
 from slicecheck_verifier.claims import CHALLENGE_SIZE
-from slicecheck_verifier.service import sessions
+from slicecheck_verifier.service import cmw, sessions
 from slicecheck_verifier.service.audit import timestamp
-from slicecheck_verifier.service.problems import client_of, read_body, require_acceptable
-from slicecheck_verifier.service.verifier import Verifier, no_session
+from slicecheck_verifier.service.problems import client_of, header, read_body, require_acceptable
+from slicecheck_verifier.service.verifier import Verifier
 
 NEW_SESSION_PATH = "/challenge-response/v1/newSession"
 SESSION_PATH = "/challenge-response/v1/session/{id}"
@@ -29,6 +29,7 @@ EVIDENCE_TYPES = (
 )
 DEFAULT_NONCE_SIZE = 32
 NONCE_SIZES = range(MIN_NONCE_SIZE, CHALLENGE_SIZE + 1)
+_UUID = re.compile("[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _VERSION = version("slicecheck")
 _PASSED_OVER = re.compile(r'[\s"]|;\s*charset=[^;]*')
 
@@ -41,9 +42,9 @@ _TYPES_BY_SPELLING = {_plain(media_type): media_type for media_type in EVIDENCE_
 
 
 def session_id(request: Request) -> str:
-    found: str = request.path_params["id"]
-    if not release.SESSION_ID.fullmatch(found):
-        raise no_session()
+    found: str = request.path_params["id"].lower()
+    if not _UUID.fullmatch(found):
+        raise HTTPException(400, "a session's id is a UUID")
     return found
 
 
@@ -64,6 +65,8 @@ def _document(
 
 
 def _wanted_nonce(request: Request) -> tuple[int, bytes | None]:
+    if not request.scope["query_string"]:
+        return DEFAULT_NONCE_SIZE, None
     sizes, nonces = (request.query_params.getlist(name) for name in ("nonceSize", "nonce"))
     if len(sizes) + len(nonces) > 1:
         raise HTTPException(400, "give one `nonce` or one `nonceSize`, not both")
@@ -86,7 +89,7 @@ def _wanted_nonce(request: Request) -> tuple[int, bytes | None]:
 
 async def new_session(verifier: Verifier, request: Request) -> Response:
     require_acceptable(request, SESSION_TYPE)
-    session = await verifier.open("attest", *_wanted_nonce(request))
+    session = await verifier.open("attest", client_of(request), *_wanted_nonce(request))
     return _document(session, 201, {"Location": f"session/{session.id}"})
 
 
@@ -97,17 +100,20 @@ async def session(verifier: Verifier, request: Request) -> Response:
     require_acceptable(request, SESSION_TYPE)
     if request.method != "POST":
         return _document(await verifier.find("attest", session_id(request)))
-    media_type = _TYPES_BY_SPELLING.get(_plain(request.headers.get("content-type", "")))
+    declared, evidence = header(request, b"content-type"), await read_body(request)
+    if declared in cmw.MEDIA_TYPES:
+        declared, evidence = cmw.unwrap(evidence)
+    media_type = declared if declared in EVIDENCE_TYPES else _TYPES_BY_SPELLING.get(_plain(declared))
     if media_type is None:
         accepted = ", ".join(EVIDENCE_TYPES)
         raise HTTPException(415, f"Content-Type must be one of {accepted}", {"Accept": accepted})
-    if not (evidence := await read_body(request)):
+    if not evidence:
         raise HTTPException(400, "the body must hold the evidence")
     return _document(await verifier.attest(session_id(request), media_type, evidence, client_of(request)))
 
 
 async def discovery(verifier: Verifier, request: Request) -> Response:
-    require_acceptable(request, DISCOVERY_TYPE)
+    require_acceptable(request, DISCOVERY_TYPE, "application/json")
     await verifier.signing_keys()
     fields = {
         "ear-verification-key": verifier.rules.signer.public_jwk(),

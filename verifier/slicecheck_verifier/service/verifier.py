@@ -25,16 +25,15 @@ from slicecheck_verifier.reason import Reason
 from slicecheck_verifier.service import audit, neighbours, sessions
 from slicecheck_verifier.service.batching import Batched
 from slicecheck_verifier.service.database import DatabaseError
-from slicecheck_verifier.service.problems import RETRY_SOON
+from slicecheck_verifier.service.problems import RETRY_SOON, UsedNonce
 from slicecheck_verifier.service.sessions import Kind, Session
 from slicecheck_verifier.service.settings import POLL_SECONDS, Limits
 from slicecheck_verifier.service.telemetry import Metrics, log
 from slicecheck_verifier.service.vault import Vault
 
 T = TypeVar("T")
-LOGGED_REASONS, LOGGED_REASON_SIZE = 20, 1000
+LOGGED_REASONS, LOGGED_ANONYMOUS_REASONS, LOGGED_REASON_SIZE = 20, 1, 1000
 POLLS_FOR_EACH_SWEEP = 1000
-USED = "this nonce has been used: open a new session"
 
 
 class Rules:
@@ -46,8 +45,9 @@ class Rules:
         self.grants = {(workload.name, name) for workload in policy.workloads for name in workload.secrets}
 
 
-def no_session() -> HTTPException:
-    return HTTPException(404, "there is no such session, or it has expired")
+def _is_anonymous(verdict: Verdict) -> bool:
+    """A replay is as easy to send as junk: the host sees every token."""
+    return verdict.format is None or any(reason.rule == "nonce" for reason in verdict.reasons)
 
 
 def _rejected(verdict: Verdict, reason: Reason) -> Verdict:
@@ -55,9 +55,11 @@ def _rejected(verdict: Verdict, reason: Reason) -> Verdict:
 
 
 class Verifier:
-    def __init__(self, vault: Vault, policy: Policy, limits: Limits, metrics: Metrics) -> None:
+    def __init__(self, vault: Vault, rules: Rules, limits: Limits, metrics: Metrics) -> None:
+        """Needs no database, so that a worker which starts during an outage can say 503."""
         self.vault, self.limits, self.metrics = vault, limits, metrics
-        self.rules = Rules(policy, vault.signing_keys()[0])
+        self.rules = rules
+        self._key_is_current, self._should_prune = False, True
         self._thread = thread = ThreadPoolExecutor(1, "database")
         self.database = database = vault.database
         self._open = Batched(thread, partial(sessions.open_many, database, limits.open_sessions))
@@ -85,6 +87,7 @@ class Verifier:
         if keys[0] != self.rules.signing_key:
             self.rules = Rules(self.rules.policy, keys[0])
             log("signing key changed", kid=self.rules.signer.public_jwk()["kid"])
+        self._key_is_current = True
         return keys
 
     async def keep_house(self) -> None:
@@ -92,34 +95,47 @@ class Verifier:
             try:
                 await self.signing_keys()
                 await self.query(sessions.purge, self.database)
+                if self._should_prune:
+                    await self._prune()
                 if turn % POLLS_FOR_EACH_SWEEP == 0:
                     await self.query(neighbours.purge, self.database)
             except (DatabaseError, VerifierError) as error:
+                self._key_is_current, self._should_prune = False, True
                 log("database failed", logging.ERROR, error=str(error))
             await asyncio.sleep(POLL_SECONDS)
 
-    async def open(self, kind: Kind, size: int, chosen: bytes | None = None) -> Session:
+    async def _prune(self) -> None:
+        self._should_prune = False
+        if gone := await self.query(audit.prune, self.database, self.limits.anonymous_refusals):
+            self._should_prune = True
+            log("anonymous refusals pruned", logging.WARNING, count=gone)
+
+    async def open(self, kind: Kind, client: str | None, size: int, chosen: bytes | None = None) -> Session:
         if chosen is not None and await self.query(audit.is_used, self.database, chosen):
             raise HTTPException(400, "this nonce has been used: choose another")
         expires = time.time() + self.limits.session_seconds
-        session = Session(sessions.new_id(), kind, chosen or os.urandom(size), expires)
+        session = Session(
+            sessions.new_id(), kind, chosen or os.urandom(size), expires, network=sessions.network_of(client)
+        )
         if not await self._open(session):
-            raise HTTPException(
-                429, f"the limit of {self.limits.open_sessions} open sessions is reached", RETRY_SOON
+            full = (
+                f"the limit of {self.limits.open_sessions} open sessions, or this client's share, is reached"
             )
+            raise HTTPException(429, full, RETRY_SOON)
         self.metrics.add("sessions", kind)
         return session
 
     async def find(self, kind: Kind, session_id: str) -> Session:
         if session := await self.query(sessions.find, self.database, kind, session_id):
             return session
-        raise no_session()
+        raise HTTPException(404, "there is no such session, or it has expired")
 
     async def _take(self, kind: Kind, session_id: str) -> Session:
+        if not self._key_is_current:
+            await self.signing_keys()
         if session := await self._claim[kind](session_id):
             return session
-        await self.find(kind, session_id)
-        raise HTTPException(409, USED)
+        raise UsedNonce((await self.find(kind, session_id)).result)
 
     async def _judge(self, rules: Rules, evidence: bytes, nonce: bytes) -> Verdict:
         verdict, tenancy = condense(appraise(evidence, rules.policy, nonce=nonce), rules.policy)
@@ -131,7 +147,7 @@ class Verifier:
         rules = self.rules
         verdict = await self._judge(rules, evidence, session.nonce)
         session.result = rules.signer.sign(verdict, nonce=session.nonce, now=time.time())
-        if verdict.format is not None:  # A stranger's bytes are not worth the disk.
+        if not _is_anonymous(verdict):  # A stranger's bytes are not worth the disk.
             session.evidence_type, session.evidence = media_type, evidence
         await self._write_down(session, rules, verdict, evidence, client)
         return structs.replace(session, status=sessions.COMPLETE, evidence_type=media_type, evidence=evidence)
@@ -175,6 +191,8 @@ class Verifier:
         client: str | None,
         secret: str | None = None,
     ) -> None:
+        anonymous = _is_anonymous(verdict)
+        reasons = verdict.reasons[: LOGGED_ANONYMOUS_REASONS if anonymous else LOGGED_REASONS]
         entry = audit.Entry(
             time=time.time(),
             session=session.id,
@@ -182,7 +200,7 @@ class Verifier:
             nonce=audit.unpadded(session.nonce),
             client=client,
             verdict="pass" if verdict.passed else "fail",
-            reasons=tuple(str(reason)[:LOGGED_REASON_SIZE] for reason in verdict.reasons[:LOGGED_REASONS]),
+            reasons=tuple(str(reason)[:LOGGED_REASON_SIZE] for reason in reasons),
             policy=rules.signer.policy_id,
             evidence_sha256=hashlib.sha256(evidence).hexdigest(),
             format=verdict.format,
@@ -190,9 +208,11 @@ class Verifier:
             firmware=verdict.firmware,
             workload=verdict.workload,
             secret=secret,
+            anonymous=anonymous,
         )
         if not await self._record((entry, session)):
-            raise HTTPException(409, USED)
+            raise UsedNonce
+        self._should_prune |= anonymous
         self.metrics.add("decisions", entry.kind, entry.verdict)
         log(
             "decision",

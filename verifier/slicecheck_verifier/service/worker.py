@@ -1,6 +1,7 @@
 """One worker process: uvicorn on the supervisor's socket."""
 
 import asyncio
+import gc
 import os
 import socket
 import sys
@@ -23,6 +24,8 @@ from slicecheck_verifier.service.verifier import Verifier
 
 # The database's thread gives up the interpreter at every row, and by default waits 5 ms to get it back.
 SWITCH_SECONDS = 0.0005
+# Requests that wait for one commit hold many more than the default of 700 objects, and none is garbage.
+OBJECTS_FOR_EACH_COLLECTION = 50_000
 
 
 def _bounded_protocol(seconds: float) -> type[HttpToolsProtocol]:
@@ -31,6 +34,7 @@ def _bounded_protocol(seconds: float) -> type[HttpToolsProtocol]:
 
         _timer: asyncio.TimerHandle | None = None
         _head_size: int | None = 0
+        _arriving = False
 
         def _start_clock(self) -> None:
             if self._timer is None:
@@ -60,7 +64,7 @@ def _bounded_protocol(seconds: float) -> type[HttpToolsProtocol]:
             super().connection_lost(exc)
 
         def data_received(self, data: bytes) -> None:
-            self._start_clock()
+            self._arriving = True
             if self._head_size is not None:
                 room = MAX_HEAD_SIZE - self._head_size
                 head, data = data[:room], data[room:]
@@ -69,11 +73,13 @@ def _bounded_protocol(seconds: float) -> type[HttpToolsProtocol]:
                 if self._head_size == MAX_HEAD_SIZE:
                     self._refuse(431, f"the headers are larger than the limit of {MAX_HEAD_SIZE} bytes")
             if data and not self.transport.is_closing():
-                self._start_clock()
+                self._arriving = True
                 super().data_received(data)
+            if self._arriving:  # Most requests come whole, and need no timer.
+                self._start_clock()
 
         def on_message_begin(self) -> None:
-            self._start_clock()
+            self._arriving = True
             super().on_message_begin()
 
         def on_headers_complete(self) -> None:
@@ -81,7 +87,7 @@ def _bounded_protocol(seconds: float) -> type[HttpToolsProtocol]:
             super().on_headers_complete()
 
         def on_message_complete(self) -> None:
-            self._head_size = 0
+            self._head_size, self._arriving = 0, False
             self._stop_clock()
             super().on_message_complete()
 
@@ -129,5 +135,7 @@ def work(verifier: Verifier, settings: Settings, listener: socket.socket, superv
         threading.Thread(target=_follow, args=(supervisor, adopt), daemon=True).start()
         await serve(verifier, uvicorn.Server(configuration(application(verifier), settings)), listener)
 
+    gc.freeze()
+    gc.set_threshold(OBJECTS_FOR_EACH_COLLECTION)
     sys.setswitchinterval(SWITCH_SECONDS)
     uvloop.run(run())
