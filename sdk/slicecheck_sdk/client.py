@@ -7,7 +7,7 @@ from slicecheck_sdk.errors import RejectedError, UnreachableError
 from slicecheck_sdk.evidence import challenge_of
 from slicecheck_sdk.release import SESSION_ID, from_base64, to_base64
 from slicecheck_sdk.sources import Source, find_source
-from slicecheck_sdk.transport import ATTEMPTS, TIMEOUT, Transport, retrying, transport_to
+from slicecheck_sdk.transport import ATTEMPTS, TIMEOUT, Response, Transport, retrying, transport_to
 
 API = "/challenge-response/v1"
 
@@ -30,12 +30,22 @@ def fetch_result(
     evidence = source.evidence(challenge)
     start = f"{API}/newSession?nonce={quote(to_base64(challenge) + '==')}"
 
+    session = ""
+
+    def submit() -> Response:
+        return transport.post(f"{API}/session/{session}", source.media_type, evidence, timeout)
+
     def handshake() -> str:
-        session = transport.post(start, "", b"", timeout).expect(201).location.rpartition("/")[2]
-        if not SESSION_ID.fullmatch(session):
+        nonlocal session
+        if session:  # If only the reply was lost, the nonce is spent, and the 409 holds its result.
+            reply = submit()
+            if reply.status in (200, 409) and b'"result"' in reply.body:
+                return _passing_result(reply.body)
+        opened = transport.post(start, "", b"", timeout).expect(201).location.rpartition("/")[2]
+        if not SESSION_ID.fullmatch(opened):
             raise UnreachableError("the answer names no session")
-        reply = transport.post(f"{API}/session/{session}", source.media_type, evidence, timeout).expect(200)
-        return _passing_result(reply.body)
+        session = opened
+        return _passing_result(submit().expect(200).body)
 
     return retrying(handshake, attempts, timeout)
 
