@@ -24,6 +24,8 @@ from slicecheck_verifier.policy.files import policy_text
 NEW_SESSION = "/challenge-response/v1/newSession"
 SLICE_TYPE = 'application/eat-collection; profile="urn:slicecheck:slice:1"'
 PATIENCE = 60
+# Without it, most of each start goes on compiling SQLAlchemy.
+WITH_BYTECODE = {"PYTHONDONTWRITEBYTECODE": ""}
 
 
 def eventually(condition):
@@ -79,7 +81,10 @@ class Service:
         ]
         self._starts = len(self.events("listening"))
         self.process = subprocess.Popen(
-            [*command, "--listen", "127.0.0.1:0", *self._options], stderr=self._log, start_new_session=True
+            [*command, "--listen", "127.0.0.1:0", *self._options],
+            stderr=self._log,
+            start_new_session=True,
+            env=os.environ | WITH_BYTECODE,
         )
 
     def ready(self):
@@ -177,8 +182,8 @@ def postgresql(programs):
             command = [programs / program, "-D", f"{folder}/data", *arguments]
             subprocess.run(command, user=user, cwd=folder, check=True, stdout=subprocess.DEVNULL)
 
-        def control(verb):
-            run("pg_ctl", "-l", f"{folder}/log", "-m", "fast", "-o", f"-k {folder} -h '' -p 5432", verb)
+        def control(verb, mode="fast"):
+            run("pg_ctl", "-l", f"{folder}/log", "-m", mode, "-o", f"-k {folder} -h '' -p 5432", verb)
 
         run("initdb", "--no-sync", "--no-locale", "--encoding=UTF8", "--auth=trust", "--username=slicecheck")
         control("start")
@@ -187,4 +192,4 @@ def postgresql(programs):
             yield Server(f"postgresql://slicecheck@/postgres?host={folder}&port=5432", pid, control)
         finally:
             if Path(folder, "data/postmaster.pid").exists():
-                control("stop")
+                control("stop", "immediate")  # Nothing here is worth a checkpoint.

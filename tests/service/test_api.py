@@ -164,7 +164,7 @@ def test_metrics_count_every_worker(pair):
     assert all("event" in json.loads(line) for line in pair.one.log.splitlines())
 
 
-def test_the_service_keeps_to_its_openapi_document(new_database, policy, tmp_path):
+def test_the_service_keeps_to_its_openapi_document(new_database, attester, policy, tmp_path):
     # PostgreSQL is the stricter of the two about text.
     with Service(policy, tmp_path / "state", database=new_database("postgresql")) as service:
         command = [
@@ -172,6 +172,16 @@ def test_the_service_keeps_to_its_openapi_document(new_database, policy, tmp_pat
             "run",
             f"{service.ready().url}/openapi.json",
         ]
+        # Made-up ids would get nothing but 404.
+        answered, nonce = service.open()
+        service.submit(answered, token_for(attester, nonce))
+        (tmp_path / "schemathesis.toml").write_text(
+            "".join(
+                f'[[operations]]\ninclude-name = "{method} {path[:-36]}{{id}}"\n'
+                f'parameters = {{ "path.id" = "{path[-36:]}" }}\n'
+                for method, path in (("GET", answered), ("POST", service.open()[0]))
+            )
+        )
         # Those left out assume that whatever fits a schema is accepted, and that requests need credentials.
         command += ["--checks=all", "--exclude-checks=positive_data_acceptance,ignored_auth"]
         command += [
@@ -181,4 +191,5 @@ def test_the_service_keeps_to_its_openapi_document(new_database, policy, tmp_pat
             "--suppress-health-check=all",
         ]
         done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+        assert len(service.events("decision")) == 2, done.stdout
     assert done.returncode == 0, done.stdout + done.stderr
