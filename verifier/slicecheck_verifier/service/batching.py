@@ -8,6 +8,8 @@ from typing import Generic, TypeVar
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
 LARGEST_BATCH = 256
+# A transaction costs as much as several requests, so under load it pays to wait. A lone client does not.
+GATHER_SECONDS = 0.002
 
 
 class Batched(Generic[Item, Answer]):
@@ -16,6 +18,7 @@ class Batched(Generic[Item, Answer]):
     def __init__(self, executor: Executor, job: Callable[[list[Item]], Sequence[Answer]]) -> None:
         self._executor, self._job = executor, job
         self._waiting: list[tuple[Item, asyncio.Future[Answer]]] = []
+        self._busy = False
         self._drain: asyncio.Task[None] | None = None
 
     def __call__(self, item: Item) -> asyncio.Future[Answer]:
@@ -28,8 +31,11 @@ class Batched(Generic[Item, Answer]):
 
     async def _run(self, loop: asyncio.AbstractEventLoop) -> None:
         while self._waiting:
+            if self._busy and len(self._waiting) < LARGEST_BATCH // 4:
+                await asyncio.sleep(GATHER_SECONDS)
             batch = [pair for pair in self._waiting[:LARGEST_BATCH] if not pair[1].cancelled()]
             del self._waiting[:LARGEST_BATCH]
+            self._busy = len(batch) > 1
             if not batch:
                 continue
             try:
