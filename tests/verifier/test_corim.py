@@ -50,6 +50,14 @@ def test_signed_corims_alone_make_a_policy(vectors):
     assert parse_policy(policy_text(policy), vectors) == policy
 
 
+def test_secrets_go_to_a_corims_workloads(vectors):
+    text = policy_text(OWN) + '[[corims]]\nname = "c"\nfile = "corim-cca-realm/corim.cbor"\nunsigned = true\n'
+    policy = parse_policy(f'{text}secrets = ["disk"]\n{ALL}\n', vectors)
+    assert [workload.secrets for workload in policy.workloads] == [(), ("disk",)]
+    with pytest.raises(VerifierError, match="must list `workloads`"):
+        parse_policy(text + 'secrets = ["disk"]\n', vectors)
+
+
 def test_the_2025_profiles(vectors):
     """These samples name another signer than their token's, and differ in nothing else."""
     appraisal = judge(

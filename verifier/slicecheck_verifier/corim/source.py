@@ -26,7 +26,8 @@ def provided_by(source: CorimSource, data: bytes, revoked: Revoked) -> list[tupl
             seen[section, entry.name] += 1
             count = seen[section, entry.name]
             name = f"{source.name}/{entry.name}" + (f"#{count}" if count > 1 else "")
-            provided.append((section, replace(entry, name=name, not_before=start, not_after=end)))
+            granted = {"secrets": source.secrets} if section == "workloads" else {}
+            provided.append((section, replace(entry, name=name, not_before=start, not_after=end, **granted)))
     if not provided:
         holds = " and ".join(dict.fromkeys(section for section, _ in found)) or "none"
         raise VerifierError(

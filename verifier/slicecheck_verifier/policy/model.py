@@ -209,8 +209,12 @@ class CorimSource(Table, frozen=True):
     unsigned: bool = False
     provides: Annotated[tuple[Section, ...], Meta(min_length=1)] = ("trust_anchors", "firmware")
     """Whoever runs the machines does not choose the tenant's workloads, unless the tenant says so."""
+    secrets: tuple[SecretName, ...] = ()
+    """For each of its workloads."""
 
     def __post_init__(self) -> None:
+        if self.secrets and "workloads" not in self.provides:
+            raise ValueError("`secrets` go to workloads, so `provides` must list `workloads`")
         if (self.signer is not None) == self.unsigned:
             raise ValueError("give either `signer` or, to trust the file as it is, `unsigned = true`")
 
