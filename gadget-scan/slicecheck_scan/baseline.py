@@ -1,7 +1,6 @@
 """Baselines: what a scan found, in terms that survive recompiling and relinking."""
 
 import os
-import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -11,7 +10,7 @@ import msgspec
 
 from slicecheck_scan.errors import ScanError
 from slicecheck_scan.findings import Finding, Gap, Scan
-from slicecheck_scan.names import plain_name
+from slicecheck_scan.names import plain_name, plain_shape
 from slicecheck_scan.typed_files import read_text
 
 VERSION = 1
@@ -43,7 +42,7 @@ def fingerprint(item: Finding | Gap) -> tuple[str, str]:
     """Accepting a finding that does not gate must not accept it once it does."""
     if isinstance(item, Gap):
         return plain_name(item.function), item.kind
-    shape = re.sub(r"\.\d+\b", "", item.shape)  # Compilers number a function's static tables.
+    shape = plain_shape(item.shape)
     return plain_name(item.function), f"{item.rule} {shape}{'' if item.gating else ' (not gating)'}"
 
 

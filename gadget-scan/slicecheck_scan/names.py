@@ -15,6 +15,11 @@ def plain_name(name: str) -> str:
     return UNNAMED if _UNNAMED.fullmatch(name) else _ADDED.sub("", name)
 
 
+def plain_shape(shape: str) -> str:
+    """Compilers number a function's static tables."""
+    return re.sub(r"\.\d+\b", "", shape)
+
+
 def may_have_other_arguments(name: str) -> bool:
     """A clone can drop, split and reorder its original's arguments."""
     return bool(re.search(r"\.(?:isra|constprop|part|specialized)\b", name))

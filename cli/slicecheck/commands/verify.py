@@ -89,7 +89,7 @@ def _find(sources: tuple[str, ...]) -> tuple[list[str], list[Result]]:
         paths += found
         if not found:
             message = "the folder holds no evidence"
-            empty.append(Result("evidence", source, "inconclusive", message, {"reasons": []}))
+            empty.append(Result("evidence", source, "inconclusive", message, {"reasons": []}, "verify"))
     return paths, empty
 
 
@@ -167,7 +167,7 @@ def command(
     if ear and signer:
         _write_signed(ear, signer, paths, verdicts, challenge)
     results = [
-        Result("evidence", path, *_outcome(verdict, challenge is not None))
+        Result("evidence", path, *_outcome(verdict, challenge is not None), "verify")
         for path, verdict in zip(paths, verdicts, strict=True)
     ]
     finish(report("verify", results + empty), output_format, output)

@@ -34,7 +34,7 @@ def attack_result(subject: str, result: AttackResult, replay: str | None = None)
         remarks += [] if result.fidelity == "enforced" else [result.fidelity]
         remarks += [f"control: {basis}" for basis in sorted(tally.bases) if basis != "owner"]
         status, message = "pass", f"contained ({', '.join(remarks)})"
-    return Result(attack.id, subject, status, message, details)
+    return Result(attack.id, subject, status, message, details, "attack")
 
 
 def mutant_result(subject: str, result: MutantResult) -> Result:
@@ -45,12 +45,13 @@ def mutant_result(subject: str, result: MutantResult) -> Result:
         "description": mutant.description,
     }
     if result.caught_by:
-        return Result(mutant.name, subject, "pass", f"caught by {', '.join(result.caught_by)}", details)
+        message = f"caught by {', '.join(result.caught_by)}"
+        return Result(mutant.name, subject, "pass", message, details, "mutant")
     if result.undecided:
         message = f"not caught, but {', '.join(result.undecided)} could not decide"
         details["reasons"] = [doubt for each in result.results for doubt in each.tally.doubts[:1]]
-        return Result(mutant.name, subject, "inconclusive", message, details)
-    return Result(mutant.name, subject, "fail", "missed: every attack was still contained", details)
+        return Result(mutant.name, subject, "inconclusive", message, details, "mutant")
+    return Result(mutant.name, subject, "fail", "missed: every attack was still contained", details, "mutant")
 
 
 def campaign_results(subject: str, campaign: Campaign) -> list[Result]:

@@ -16,6 +16,8 @@ class Result(msgspec.Struct, frozen=True):
     status: Status
     message: str
     details: dict[str, object] = {}
+    check: str = ""
+    """attack, mutant, verify, scan or gate. Where it is left out, `report` puts the command's name."""
 
 
 class Report(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -36,5 +38,6 @@ def overall(statuses: Iterable[Status]) -> Status:
 
 
 def report(command: str, results: list[Result], details: dict[str, object] | None = None) -> Report:
+    results = [each if each.check else msgspec.structs.replace(each, check=command) for each in results]
     status = overall(result.status for result in results)
     return Report(SCHEMA_VERSION, command, status, results, details or {})

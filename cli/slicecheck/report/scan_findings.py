@@ -69,9 +69,8 @@ def _result(
         notes = [f"reached from {some(list(item.entries), ENTRIES_SHOWN)}", *notes]
     details = {"entries": list(item.entries), "function": item.function, **place, **more, "notes": notes}
     where = place["source"] or f"{place['file']} {place['section']} {place['address']:#x}"
-    return Result(
-        name, str(place["file"]), status, f"{item.function or UNNAMED} ({where}): {item.message}", details
-    )
+    message = f"{item.function or UNNAMED} ({where}): {item.message}"
+    return Result(name, str(place["file"]), status, message, details, "scan")
 
 
 def finding_result(loaded: Loaded, finding: Finding, accepted: bool, notes: list[str]) -> Result:
