@@ -66,8 +66,10 @@ def _is_wild(root: Node, checked: Node) -> bool:
         # Past a loop's last turn lies one step more. Only where it starts is the attacker's choice.
         first = root.incoming[0][1]
         return v.bare(checked) is root and any(each.op == v.ARGUMENT for each in roots(first))
-    leaves = {each for each in roots(root, True) if each.op != v.PHI and each.sources & v.CONTROLLED}
-    return Tracer(None, leaves, None, None).carried_by(root) is not None
+    if not hasattr(root, "is_wild"):
+        leaves = {each for each in roots(root, True) if each.op != v.PHI and each.sources & v.CONTROLLED}
+        root.is_wild = Tracer(None, leaves, None, None).carried_by(root) is not None
+    return root.is_wild
 
 
 def subtracts(address: Node, guard: Guard) -> bool:

@@ -87,6 +87,7 @@ class Explorer:
                 continue
             if (
                 block.ending == kinds.BRANCH
+                and (unmatched or self._answers.get(spot, True))
                 and (answer := self._decided(reach, spot, effects.operand, unmatched)) is not None
             ):
                 successors = [successors[0 if answer else 1], *successors[2:]]

@@ -27,9 +27,11 @@ LEAST_ADDRESS = 1 << 12
 
 
 class Node:
-    __slots__ = ("a", "b", "c", "incoming", "op", "size", "sources", "top")
+    __slots__ = ("a", "b", "c", "incoming", "is_wild", "op", "size", "sources", "top")
 
     incoming: list[tuple[Any, "Value"]]
+    is_wild: bool
+    """Of a PHI, once it is known: whether an attacker's value reaches it without a mask."""
 
     def __init__(self, op: int, size: int, a: "Value", b: "Value", c: Any, sources: int, top: int) -> None:
         self.op, self.size, self.a, self.b, self.c = op, size, a, b, c
