@@ -8,9 +8,10 @@ import sys
 from typing import NamedTuple, NoReturn
 
 import click
+from click.shell_completion import CompletionItem
 
 from slicecheck import exits
-from slicecheck.report.text import printable
+from slicecheck.report.escaping import printable
 
 
 class Entry(NamedTuple):
@@ -38,6 +39,9 @@ COMMANDS = {
     "attack": Entry("Attack a target from inside its domains.", "attacks"),
     "replay": Entry("Bring a saved breach about again.", "attacks"),
     "scan": Entry("Look for speculation gadgets in ELF files.", "scan"),
+    "gate": Entry("Run every check that slicecheck.toml lists, for one exit code."),
+    "report": Entry("Merge JSON reports, and write them in any format."),
+    "completion": Entry("Print a completion script for bash, zsh or fish."),
 }
 EXTRA_MODULES = {
     "attacks": ("elftools", "platformdirs", "qemu", "unidiff", "ziglang"),
@@ -74,9 +78,18 @@ class LazyGroup(click.Group):
             return None
         extra = COMMANDS[cmd_name].extra
         if extra and missing_modules(extra):
+            if ctx.resilient_parsing:  # The shell is completing, and has no place for an error.
+                return click.Command(cmd_name)
             raise exits.UsageError(f"`{cmd_name}` needs the extra `{extra}`: {install_advice(extra)}")
         command: click.Command = importlib.import_module(f"slicecheck.commands.{cmd_name}").command
+        if ctx.resilient_parsing and extra == "attacks":
+            importlib.import_module("slicecheck.completion").attach(command)
         return command
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
+        names = (name for name in COMMANDS if name.startswith(incomplete))
+        commands = [CompletionItem(name, help=COMMANDS[name].summary) for name in names]
+        return commands + click.Command.shell_complete(self, ctx, incomplete)
 
     def invoke(self, ctx: click.Context) -> object:
         try:
@@ -96,6 +109,10 @@ def cli() -> None:
     """Verify a slice's evidence, test that a platform confines a hostile slice, and scan for gadgets.
 
     Exit codes: 0 all passed, 1 something failed, 2 bad usage, 3 inconclusive or nothing ran.
+
+    \b
+    Example:
+      slicecheck demo --out demo
     """
 
 
