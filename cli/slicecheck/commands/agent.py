@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 import click
 
-from slicecheck.report.text import printable
+from slicecheck.report.escaping import printable
 from slicecheck_attacks import agent_export
 from slicecheck_attacks import target as targets
 

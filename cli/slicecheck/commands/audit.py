@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from slicecheck.report.text import printable
+from slicecheck.report.escaping import printable
 from slicecheck.service_options import state_options
 from slicecheck_verifier.service import audit
 from slicecheck_verifier.service.state import open_state

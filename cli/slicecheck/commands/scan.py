@@ -8,7 +8,7 @@ import msgspec
 
 from slicecheck import exits, scanning
 from slicecheck.report.model import Report
-from slicecheck.report.output import finish, progress, report_options
+from slicecheck.report.output import finish, is_verbose, progress, report_options
 from slicecheck.report.scan import scan_report
 from slicecheck_scan import baseline
 from slicecheck_scan import manifest as manifests
@@ -134,4 +134,5 @@ def command(
         baseline.write(write_baseline, earlier)
         progress(f"wrote the baseline {write_baseline}")
     report = scan_report(programs, manifest, earlier, list_stub)
-    finish(_brief(report) if output_format == "text" and not show_all else report, output_format, output)
+    brief = output_format == "text" and not (show_all or is_verbose())
+    finish(_brief(report) if brief else report, output_format, output, verbose=brief or show_all)

@@ -3,12 +3,13 @@
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Annotated, NoReturn
+from typing import Annotated, Any, NoReturn
 
 import msgspec
 
 from slicecheck.exits import UsageError
 from slicecheck.report.model import SCHEMA_VERSION, Report, Result, overall, report
+from slicecheck.report.wording import listed, some
 
 LIMIT_MIB = 256
 MOST_DEPTH = 64
@@ -37,10 +38,10 @@ def _refuse(constant: str) -> NoReturn:
 
 
 def _check_depth(document: object) -> None:
-    level = [document]
+    level: list[Any] = [document]
     for _ in range(MOST_DEPTH):
         groups = (each.values() if type(each) is dict else each for each in level)
-        level = [item for group in groups for item in group if type(item) in (dict, list)]  # type: ignore[attr-defined]
+        level = [item for group in groups for item in group if type(item) in (dict, list)]
     if level:
         raise RecursionError
 
@@ -85,8 +86,7 @@ def _details(parts: Sequence[Report], results: list[Result]) -> dict[str, object
     details = {key: _joined(values) for key, values in gathered.items() if key not in ("shard", "shards")}
     if isinstance(unproven := details.get("unproven"), list):
         # One part's mutant may prove an attack that another part's do not.
-        catchers = (result.details.get("caught_by") for result in results)
-        proven = {str(name) for names in catchers if isinstance(names, list | tuple) for name in names}
+        proven = {str(name) for result in results for name in listed(result.details, "caught_by")}
         details["unproven"] = [name for name in dict.fromkeys(map(str, unproven)) if name not in proven]
     return details
 
@@ -96,7 +96,7 @@ def _shard_fault(shards: list[Shard]) -> str | None:
         return "these shards come from different plans, so nothing shows that every job ran"
     count = shards[0].count if shards else 0
     missing = sorted(set(range(1, count + 1)) - {shard.index for shard in shards})
-    named = ", ".join(map(str, missing[:SHARDS_NAMED])) + ", ..." * (len(missing) > SHARDS_NAMED)
+    named = some(list(map(str, missing)), SHARDS_NAMED)
     return f"{len(missing)} of {count} shards missing: {named}" if missing else None
 
 

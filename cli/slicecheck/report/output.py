@@ -1,8 +1,8 @@
-"""`--format` and `--output`, which every checking command takes."""
+"""`--format`, `--output` and `--verbose`, which every checking command takes."""
 
 import functools
+import importlib
 import itertools
-import json
 import os
 import time
 from collections.abc import Callable, Iterator
@@ -11,35 +11,35 @@ from pathlib import Path
 from typing import NoReturn, TypeVar, cast
 
 import click
-import msgspec
 
 from slicecheck import exits
-from slicecheck.report import text
+from slicecheck.report.escaping import printable
 from slicecheck.report.model import Report
 
 Command = TypeVar("Command", bound=Callable[..., object])
 
+FORMATS = ("text", "json", "junit", "sarif", "markdown", "html")
+SHORTENED = ("text", "markdown")
 PROGRESS_SECONDS = 2
-INDENTED_RESULTS = 1000
 LINES_PER_WRITE = 1000
 
 
-def _json_lines(report: Report) -> Iterator[str]:
-    """Unlike msgspec, `json` escapes every control character and takes file names that are not UTF-8."""
-    count = len(report.results)
-    if count <= INDENTED_RESULTS:
-        yield json.dumps(msgspec.to_builtins(report), indent=2)
-        return
-    outline = json.dumps(msgspec.to_builtins(msgspec.structs.replace(report, results=[])), indent=2)
-    before, _, after = outline.partition('"results": []')
-    yield before + '"results": ['
-    for number, result in enumerate(report.results, 1):
-        yield f"    {json.dumps(msgspec.to_builtins(result))}{',' if number < count else ''}"
-    yield "  ]" + after
+def render(report: Report, output_format: str, verbose: bool = False) -> Iterator[str]:
+    """Lines, so that a large report is never in memory as a whole. Only this format's module is loaded."""
+    lines: Callable[..., Iterator[str]] = importlib.import_module(f"slicecheck.report.{output_format}").lines
+    return iter(lines(report, verbose) if output_format in SHORTENED else lines(report))
 
 
-# Each yields lines, so that a large report is never in memory as a whole.
-RENDERERS: dict[str, Callable[[Report], Iterator[str]]] = {"text": text.lines, "json": _json_lines}
+RENDERERS = {name: functools.partial(render, output_format=name) for name in FORMATS}
+
+
+def is_verbose() -> bool:
+    context = click.get_current_context(silent=True)
+    return bool(context and context.meta.get(__name__))
+
+
+def _note_verbose(context: click.Context, _option: click.Parameter, verbose: bool) -> None:
+    context.meta[__name__] = verbose
 
 
 def _destination(_context: click.Context, _option: click.Parameter, path: Path | None) -> Path | None:
@@ -66,7 +66,7 @@ def _spare_the_inputs() -> None:
 def report_options(command: Command) -> Command:
     """Adds the parameters `output_format` and `output`."""
     formats = click.option(
-        "--format", "output_format", type=click.Choice(list(RENDERERS)), default="text", show_default=True
+        "--format", "output_format", type=click.Choice(FORMATS), default="text", show_default=True
     )
     output = click.option(
         "--output",
@@ -74,18 +74,25 @@ def report_options(command: Command) -> Command:
         callback=_destination,
         help="Write the report to this file.",
     )
+    verbose = click.option(
+        "--verbose",
+        is_flag=True,
+        expose_value=False,
+        callback=_note_verbose,
+        help="List every pass and skip in text and Markdown.",
+    )
 
     @functools.wraps(command)
     def guarded(**parameters: object) -> object:
         _spare_the_inputs()
         return command(**parameters)
 
-    return formats(output(cast(Command, guarded)))
+    return formats(output(verbose(cast(Command, guarded))))
 
 
-def finish(report: Report, output_format: str, output: Path | None) -> NoReturn:
+def finish(report: Report, output_format: str, output: Path | None, verbose: bool = False) -> NoReturn:
     """Write the report and exit with its code."""
-    lines = RENDERERS[output_format](report)
+    lines = render(report, output_format, verbose or is_verbose())
     with output.open("w", encoding="utf-8") if output else nullcontext() as file:
         while some := list(itertools.islice(lines, LINES_PER_WRITE)):
             click.echo("\n".join(some), file, color=False if output or os.environ.get("NO_COLOR") else None)
@@ -93,7 +100,7 @@ def finish(report: Report, output_format: str, output: Path | None) -> NoReturn:
 
 
 def progress(line: str) -> None:
-    click.echo(text.printable(line), err=True)
+    click.echo(printable(line), err=True)
 
 
 def throttled() -> Callable[[str], None]:

@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from slicecheck.report.model import Report, Result, report
-from slicecheck.report.scan_findings import finding_result, gap_result, some
+from slicecheck.report.scan_findings import finding_result, gap_result
+from slicecheck.report.wording import some
 from slicecheck.scanning import Scanned
 from slicecheck_scan import baseline
 from slicecheck_scan.baseline import Record

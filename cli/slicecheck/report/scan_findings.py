@@ -4,6 +4,7 @@ import re
 from contextlib import suppress
 
 from slicecheck.report.model import Result, Status
+from slicecheck.report.wording import some
 from slicecheck_scan.errors import ScanError
 from slicecheck_scan.findings import Finding, Gap, Step
 from slicecheck_scan.load import Loaded
@@ -11,10 +12,6 @@ from slicecheck_scan.names import UNNAMED
 from slicecheck_scan.scan import disassemble
 
 ENTRIES_SHOWN = 3
-
-
-def some(names: list[str], shown: int) -> str:
-    return ", ".join(names[:shown]) + (f" and {len(names) - shown} more" if len(names) > shown else "")
 
 
 def _place(loaded: Loaded, address: int) -> dict[str, object]:

@@ -1,11 +1,14 @@
 """The report for a terminal."""
 
-from collections import Counter
 from collections.abc import Iterator
 
 import click
 
+from slicecheck.report import overview, wording
+from slicecheck.report.escaping import printable
 from slicecheck.report.model import Report, Status
+
+__all__ = ["lines", "printable"]
 
 COLOURS: dict[Status, str] = {
     "fail": "red",
@@ -14,38 +17,56 @@ COLOURS: dict[Status, str] = {
     "skip": "cyan",
     "pass": "green",
 }
+WIDEST_COLUMN = 44
 
 
-def printable(text: str) -> str:
-    """Spell out control characters, so that names and firmware output cannot drive the terminal."""
-    if text.isprintable():
-        return text
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+def _width(texts: list[str]) -> int:
+    return min(max(map(len, texts), default=0), WIDEST_COLUMN)
 
 
-def lines(report: Report) -> Iterator[str]:
-    """One line a result, failures first. `details["reasons"]` and `details["notes"]` follow it."""
-    order = list(COLOURS)
-    results = sorted(report.results, key=lambda result: order.index(result.status))
-    by_subject = len({result.id for result in results}) == 1 and report.command == "verify"
-    names = [printable(result.subject if by_subject else result.id) for result in results]
-    name_width = min(max(map(len, names), default=0), 40)
-    status_width = max((len(result.status) for result in results), default=0)
-    for name, result in zip(names, results, strict=True):
-        status = click.style(result.status.upper().ljust(status_width), fg=COLOURS[result.status])
-        yield f"{status}  {name:{name_width}}  {printable(result.message)}"
-        yield from (f"{'':{status_width}}    {printable(line)}" for line in _further_lines(result.details))
-    yield from map(printable, _further_lines(report.details))
-    counts = Counter(result.status for result in results)
-    summary = ", ".join(f"{count} {status}" for status, count in counts.items()) or "nothing ran"
-    yield f"{report.command}: {click.style(report.status, fg=COLOURS[report.status])} ({summary})"
+def _listing(shown: list[overview.Line]) -> Iterator[str]:
+    names = [printable(line.name) for line in shown]
+    name_width, status_width = _width(names), _width([line.status for line in shown])
+    labels = {
+        status: click.style(status.upper().ljust(status_width), fg=fg) for status, fg in COLOURS.items()
+    }
+    for name, line in zip(names, shown, strict=True):
+        yield f"{labels[line.status]}  {name:{name_width}}  {printable(line.message)}"
+        yield from (
+            f"{'':{status_width}}    {printable(more)}" for more in wording.further_lines(line.details)
+        )
 
 
-def _further_lines(details: dict[str, object]) -> Iterator[str]:
-    for key in ("reasons", "notes"):
-        items = details.get(key)
-        if isinstance(items, list | tuple):
-            yield from map(str, items)
-    for key in ("advice", "replay"):
-        if details.get(key):
-            yield f"{key}: {details[key]}"
+def _matrix(matrix: overview.Matrix) -> Iterator[str]:
+    targets, families = list(map(printable, matrix.targets)), list(map(printable, matrix.rows))
+    first = _width(["family", *families])
+    widths = [
+        _width([name, *(row[at].text for row in matrix.rows.values())]) for at, name in enumerate(targets)
+    ]
+    yield "  ".join(["family".ljust(first), *map(str.rjust, targets, widths)])
+    for family, row in zip(families, matrix.rows.values(), strict=True):
+        cells = (
+            click.style(cell.text.rjust(width), fg=COLOURS[cell.status])
+            for cell, width in zip(row, widths, strict=True)
+        )
+        yield "  ".join([family.ljust(first), *cells])
+
+
+def lines(report: Report, verbose: bool = False) -> Iterator[str]:
+    """Failures first, then the matrix, what changed, and a last line with the verdict."""
+    shown = overview.listing(report, verbose)
+    yield from _listing(shown)
+    if len(shown) < len(report.results):
+        yield "(--verbose lists every result)"
+    matrices = list(overview.matrices(report.results))
+    for matrix in matrices:
+        yield ""
+        yield from _matrix(matrix)
+    yield from [""] if matrices else ()
+    yield from map(printable, wording.further_lines(report.details))
+    if "changes" in report.details:
+        changes = wording.changes(report)
+        yield f"changed since the earlier report: {len(changes) or 'nothing'}"
+        yield from (f"  {printable(change)}" for change in changes)
+    status = click.style(report.status, fg=COLOURS[report.status])
+    yield f"{printable(f'{report.command}:')} {status} ({wording.counts(report.results)})"
