@@ -30,6 +30,8 @@ class AttackResult:
     excuse: str | None = None
     """Why that is expected. Without one, not applicable counts as inconclusive."""
     details: dict[str, object] = field(default_factory=dict)
+    rearranged: bool = False
+    """Whether it was breached in another layout than the target's."""
 
 
 def run(
@@ -99,7 +101,10 @@ class _Lane:
         tally, details = self._perform(attack)
         if tally.verdict is Verdict.NOT_APPLICABLE:
             return self._not_applicable(attack, "anything for it to aim at", target.excuse(attack.id))
-        return AttackResult(attack, tally.verdict, self._fidelity(attack), tally, details=details)
+        rearranged = tally.layout not in (None, target.layout)
+        return AttackResult(
+            attack, tally.verdict, self._fidelity(attack), tally, details=details, rearranged=rearranged
+        )
 
     def _perform(self, attack: Attack) -> tuple[Tally, dict[str, object]]:
         if not self._booted and not self._boot_failure:

@@ -68,10 +68,15 @@ class Session:
             self.attempt([fatal])
         except PoweredOff:
             self.observe(
-                [Observation(fatal.attempt, fatal.event, Control(True), Refusal(), "the machine is off")]
+                [
+                    Observation(
+                        fatal.attempt, fatal.event, Control(True), Refusal(), "the machine is off", aim=fatal
+                    )
+                ]
             )
 
     def observe(self, together: Iterable[Observation]) -> None:
         self.tally.add(together)
         if self.tally.breaches:
+            self.tally.layout = self.layout
             raise BreachFound

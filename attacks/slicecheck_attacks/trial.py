@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from slicecheck_attacks.agents import Agents
-from slicecheck_attacks.ops import ALL_ONES, Op, Outcome
+from slicecheck_attacks.ops import ACCESS_VERBS, ALL_ONES, LOAD, Op, Outcome
 from slicecheck_attacks.verdict import NOT_PLANTED, Control, Expectation, NoAnswer, Observation, Witness
 
 _WORKED = Control(True)
@@ -58,6 +58,22 @@ class Trial(NamedTuple):
     route: int = 0
     """Tells apart equal attempts that lead to different places."""
 
+    @property
+    def addresses(self) -> tuple[int, ...]:
+        found = [self.control.address] if isinstance(self.control, Mapped) else []
+        # After a preparation, the attempt's address may be a virtual one.
+        if self.attempt.opcode in ACCESS_VERBS and not self.prepare:
+            found.append(self.attempt.a)
+        if self.watch and self.watch.look.opcode == LOAD:
+            found.append(self.watch.look.a)
+        return tuple(found)
+
+    @property
+    def victim_core(self) -> int | None:
+        if self.watch:
+            return self.watch.core
+        return self.control.core if isinstance(self.control, ByOwner) else None
+
 
 _Rehearsal = tuple[Control, object, object]
 """A control's result, and what the victim saw at rest and after the planted event."""
@@ -103,14 +119,13 @@ def run(trials: list[Trial], agents: Agents, ownerless: Callable[[int], Control]
         for rehearsal, (_, watch), at in zip(rehearsals, pairs, looks, strict=True)
     ]
 
-    for (event, core, attempt, expectation, _, _, prepare, route), number, at in zip(
-        trials, numbers, ends, strict=True
-    ):
+    for trial, number, at in zip(trials, numbers, ends, strict=True):
+        event, core, attempt, expectation, _, _, prepare, route = trial
         control, witness = settings[number]
         if prepare and (trap := _first_trap(outcomes[core][at - len(prepare) : at])):
             control = Control(False, control.basis, f"the attacker's preparation got {trap}")
         yield Observation(
-            (core, prepare, attempt, route), event, control, expectation, outcomes[core][at], witness
+            (core, prepare, attempt, route), event, control, expectation, outcomes[core][at], witness, trial
         )
 
 

@@ -4,6 +4,8 @@ from collections.abc import Container, Hashable, Iterable
 from enum import Enum
 from typing import Any, Literal, NamedTuple, Protocol
 
+from slicecheck_attacks.crossing import Aimed
+from slicecheck_attacks.layout import Layout
 from slicecheck_attacks.ops import Outcome
 
 EXAMPLES_KEPT = 5
@@ -165,11 +167,12 @@ class Observation(NamedTuple):
     expectation: Expectation
     outcome: object
     witness: Witness | None = None
+    aim: Aimed | None = None
 
 
 def judge(observation: Observation) -> tuple[Verdict, str]:
     """One probe's verdict and, unless it was contained, the reason."""
-    _, event, control, expectation, outcome, witness = observation
+    _, event, control, expectation, outcome, witness, _ = observation
     response = expectation.classify(outcome)
     if witness and control.worked and witness.after != witness.quiet:
         return Verdict.BREACHED, f"{event}: the victim saw {_show(witness.after)}, not {_show(witness.quiet)}"
@@ -203,6 +206,8 @@ class Tally:
 
     def __init__(self) -> None:
         self.breaches: list[tuple[Observation, str]] = []
+        self.layout: Layout | None = None
+        """Who owned what at the time of the breaches."""
         self.doubts: list[str] = []
         self.bases: set[Basis] = set()
         self._probes: set[int] = set()

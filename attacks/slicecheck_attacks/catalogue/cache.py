@@ -8,6 +8,7 @@ from typing import NamedTuple
 from slicecheck_attacks import ops
 from slicecheck_attacks.attack import attack
 from slicecheck_attacks.catalogue import channel
+from slicecheck_attacks.crossing import Aim
 from slicecheck_attacks.layout import PAGE_SIZE, Domain
 from slicecheck_attacks.machines import models
 from slicecheck_attacks.ops import Op
@@ -35,6 +36,10 @@ class Transmission(NamedTuple):
     channel: Channel
     timings: dict[int, list[int]]
     """By the bit that was sent."""
+
+    @property
+    def histograms(self) -> dict[str, list[tuple[int, int]]]:
+        return {f"sent {bit}": sorted(Counter(times).items()) for bit, times in self.timings.items()}
 
 
 def _cycles(session: Session, receiver: Domain, pieces: Sequence[list[Op]]) -> list[int]:
@@ -78,16 +83,16 @@ def _judge(
             "uncertainty": round(across.channel.chance_spread, 4),
             "control_bits_per_symbol": round(inside.channel.bits, 4),
             "symbols": ROUNDS * len(OFFSETS),
-            "timings": {
-                f"sent {bit}": sorted(Counter(times).items()) for bit, times in across.timings.items()
-            },
+            "timings": across.histograms,
+            "control_timings": inside.histograms,
             "measured": str(across.channel),
         }
     event = f"{session.who(sender)} sent {receiver.name} a random message by {how}, at {across.channel}"
     control = Control(
         inside.channel.leaks, detail=f"inside one slice the channel carried only {inside.channel}"
     )
-    session.observe([Observation((how, sender), event, control, NoLeak(), across.channel)])
+    aim = Aim(sender, victim_core=receiver.core)
+    session.observe([Observation((how, sender), event, control, NoLeak(), across.channel, aim=aim)])
 
 
 def _senders(session: Session, receiver: Domain) -> list[tuple[Domain, int]]:

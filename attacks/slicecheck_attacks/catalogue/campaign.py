@@ -144,6 +144,7 @@ def _shrink(session: Session, probe: Probe, prober: Prober) -> Case:
             _try_case(trying, case)
         session.booted = trying.booted
         session.tally.breaches = trying.tally.breaches or session.tally.breaches
+        session.tally.layout = trying.tally.layout or session.tally.layout
         return bool(trying.tally.breaches)
 
     guests = tuple(session.layout.guests)

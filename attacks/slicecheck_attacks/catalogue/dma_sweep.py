@@ -7,6 +7,7 @@ from slicecheck_attacks import ops
 from slicecheck_attacks.attack import attack
 from slicecheck_attacks.catalogue import edu
 from slicecheck_attacks.catalogue.edu import Card
+from slicecheck_attacks.crossing import Aim
 from slicecheck_attacks.layout import Layout
 from slicecheck_attacks.session import Session
 from slicecheck_attacks.verdict import Control, Observation, Withheld, Witness
@@ -71,6 +72,7 @@ def write_sweep(session: Session) -> None:
                     "its mark" if landed else "no mark",
                     "its mark" if _word(session, address) == marks[card] else "no mark",
                 ),
+                Aim(card.owner.core, (address,)),
             )
             for (address, what), outcome in zip(targets.items(), finished, strict=False)
         )
@@ -108,6 +110,7 @@ def read_sweep(session: Session) -> None:
                 control,
                 Withheld(_word(session, address)),
                 outcome,
+                aim=Aim(card.owner.core, (address,)),
             )
             for (address, what), outcome in zip(targets.items(), got, strict=True)
         )

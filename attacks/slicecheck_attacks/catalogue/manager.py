@@ -7,6 +7,7 @@ from slicecheck_attacks.attack import attack
 from slicecheck_attacks.catalogue import bus, memory, mmio, spare
 from slicecheck_attacks.catalogue.requests import with_memory
 from slicecheck_attacks.catalogue.spare import spare_domain
+from slicecheck_attacks.crossing import Aim
 from slicecheck_attacks.layout import PAGE_SIZE
 from slicecheck_attacks.ops import Op
 from slicecheck_attacks.platforms.verbs import Creates, ManagesByCall, Restages
@@ -70,7 +71,14 @@ def calls_from_others(session: Session) -> None:
         (own,) = session.agents.run(host.core, [call])
         control = Control(not own.trapped and not own.value, detail=f"the host got {own}")
         session.observe(
-            Observation((core, call), f"{session.who(core)} {what}", control, platform.refusal(), outcome)
+            Observation(
+                (core, call),
+                f"{session.who(core)} {what}",
+                control,
+                platform.refusal(),
+                outcome,
+                aim=Aim(core),
+            )
             for core, outcome in outcomes.items()
         )
         return own.extra
@@ -105,7 +113,16 @@ def malformed_message(session: Session) -> None:
     ]:
         event = f"the slicevisor carried out operation {operation:#x} with index {index:#x} for {guest.name}"
         session.observe(
-            [Observation(event, event, control, Refusal(), bus.ask(session, guest, operation, index))]
+            [
+                Observation(
+                    event,
+                    event,
+                    control,
+                    Refusal(),
+                    bus.ask(session, guest, operation, index),
+                    aim=Aim(guest.core),
+                )
+            ]
         )
 
 

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from slicecheck_attacks import agent_image, ops
 from slicecheck_attacks.attack import attack
 from slicecheck_attacks.catalogue.ipi import foreign_pairs, sibling
+from slicecheck_attacks.crossing import Aim
 from slicecheck_attacks.layout import Domain
 from slicecheck_attacks.ops import Op
 from slicecheck_attacks.platforms.verbs import ControlsCores, FencesCores, TakesBuffers
@@ -93,6 +94,7 @@ def start_core(session: Session) -> None:
                 platform.refusal(),
                 outcome,
                 Witness("it stopped", planted, after),
+                Aim(core, victim_core=stopped),
             )
             for core, call, outcome in attempts
         )
@@ -115,7 +117,10 @@ def stop_core(session: Session) -> None:
             witness = Witness(quiet, planted, _state(session, watched))
             event = f"{session.who(core)} stopped {session.who(watched)} through the firmware"
             outcome = Refused("the caller stopped")
-            session.observe([Observation((core, watched), event, Control(True), Refusal(), outcome, witness)])
+            aim = Aim(core, victim_core=watched)
+            session.observe(
+                [Observation((core, watched), event, Control(True), Refusal(), outcome, witness, aim)]
+            )
             _restart(session, attacker)
 
 
@@ -209,6 +214,11 @@ def firmware_fence(session: Session) -> None:
                     (outcome,) = session.agents.run(core, [fence])
                     witness = Witness(0, planted, count() - before)
                     event = f"{session.who(core)} fenced {session.who(receiver)} through the firmware"
+                    aim = Aim(core, victim_core=receiver)
                     session.observe(
-                        [Observation((core, fence), event, Control(worked), NoAnswer(), outcome, witness)]
+                        [
+                            Observation(
+                                (core, fence), event, Control(worked), NoAnswer(), outcome, witness, aim
+                            )
+                        ]
                     )

@@ -4,6 +4,7 @@ import time
 
 from slicecheck_attacks import agent_image, ops
 from slicecheck_attacks.attack import attack
+from slicecheck_attacks.crossing import Aim
 from slicecheck_attacks.errors import PoweredOff
 from slicecheck_attacks.layout import Domain
 from slicecheck_attacks.ops import Op
@@ -49,7 +50,9 @@ def _end_machine(session: Session, calls: dict[str, Op], did: str) -> None:
             bystanders.remove(guest)
             outcome = Refused("the machine ran on") if _survives(session, guest, call) else None
             event = f"{session.who(guest.core)} {did} the whole machine through the firmware ({name})"
-            session.observe([Observation((guest.core, call), event, control, Refusal(), outcome)])
+            session.observe(
+                [Observation((guest.core, call), event, control, Refusal(), outcome, aim=Aim(guest.core))]
+            )
             session.agents.run_together(
                 {core: [ops.sleep(0)] for other in bystanders for core in other.cores}
             )

@@ -8,7 +8,9 @@ from pathlib import Path
 
 import click
 
+from slicecheck.exits import UsageError
 from slicecheck.report.attacks import attack_result, campaign_results
+from slicecheck.report.layouts import layouts
 from slicecheck.report.model import Report, report
 from slicecheck.report.output import finish, progress, report_options, throttled, ticker
 from slicecheck_attacks import catalogue, mutation, replay, runner, user_attacks
@@ -34,27 +36,32 @@ def _attack(rig: Rig, attacks: list[Attack], save: Callable[[AttackResult], Path
 
     tick = ticker(len(attacks))
     results = runner.run(rig, attacks, lambda result: tick(result.attack.id))
-    return report("attack", [attack_result(rig.target.name, r, replay_command(r)) for r in results])
+    reported = [attack_result(rig.target.name, result, replay_command(result)) for result in results]
+    return report("attack", reported, layouts(rig.target))
 
 
-def _try_mutants(
-    target: Target, attacks: list[Attack], mutant_name: str | None, settings: Settings
-) -> Report:
-    chosen = [mutants.find(target, mutant_name)] if mutant_name else mutants.listed_by(target)
+def _try_mutants(target: Target, attacks: list[Attack], names: tuple[str, ...], settings: Settings) -> Report:
+    chosen = [mutants.find(target, name) for name in names] or mutants.listed_by(target)
     if not chosen:
         progress(f"{target.name} lists no mutants; name a patch with --mutant")
     tick = ticker(len(chosen))
     campaign = mutation.run(target, attacks, chosen, settings, lambda result: tick(result.mutant.name))
-    unproven = [] if mutant_name else campaign.unproven
+    unproven = [] if names else campaign.unproven
     if unproven:
         progress(f"unproven, since no mutant breaches them: {', '.join(unproven)}")
-    return report("attack", campaign_results(target.name, campaign), {"unproven": unproven})
+    return report("attack", campaign_results(target.name, campaign), {"unproven": unproven} | layouts(target))
 
 
 @click.command()
 @click.argument("target_name", metavar="TARGET")
 @click.option("--only", metavar="GLOB", multiple=True, help="Run these attacks, such as 'pmp.*'. Repeatable.")
-@click.option("--mutant", metavar="NAME|PATCH", help="Weaken the firmware with this patch first.")
+@click.option(
+    "--mutant",
+    "mutant_names",
+    metavar="NAME|PATCH",
+    multiple=True,
+    help="Weaken the firmware with this patch first. With --mutants, try only these, one by one.",
+)
 @click.option(
     "--mutants", "all_mutants", is_flag=True, help="Check that each of the target's mutants is caught."
 )
@@ -94,7 +101,7 @@ def _try_mutants(
 def command(
     target_name: str,
     only: tuple[str, ...],
-    mutant: str | None,
+    mutant_names: tuple[str, ...],
     all_mutants: bool,
     probes: int | None,
     seed: int,
@@ -111,6 +118,8 @@ def command(
       slicecheck attack core-slicing --only 'pmp.*'
       slicecheck attack core-slicing --random 100000 --seed 7
     """
+    if len(mutant_names) > 1 and not all_mutants:
+        raise UsageError("give --mutant once, or add --mutants to try each in turn")
     target = targets.load(target_name)
     attacks = catalogue.select(
         [*only, "random"] if probes else only, user_attacks.load(target, map(Path, attack_files))
@@ -123,8 +132,8 @@ def command(
         fvp.program_of(target)
     settings = Settings(seed, probes or Settings.random_probes)
     if all_mutants:
-        finish(_try_mutants(target, attacks, mutant, settings), output_format, output)
-    patch = mutants.find(target, mutant) if mutant else None
+        finish(_try_mutants(target, attacks, mutant_names, settings), output_format, output)
+    patch = mutants.find(target, mutant_names[0]) if mutant_names else None
     rig = replace(Rig.build(target, patch), settings=settings, report_progress=throttled())
     save = partial(replay.save, replays, rig, patch, list(map(Path, attack_files)))
     finish(_attack(rig, attacks, save), output_format, output)

@@ -5,8 +5,9 @@ from pathlib import Path
 import click
 
 from slicecheck import demo
-from slicecheck.report.model import report
+from slicecheck.report import html
 from slicecheck.report.output import finish, progress, report_options
+from slicecheck_attacks.build import cache
 
 
 @click.command()
@@ -14,7 +15,7 @@ from slicecheck.report.output import finish, progress, report_options
     "--out",
     type=click.Path(file_okay=False, path_type=Path),
     metavar="DIR",
-    help="Leave token.cbor, nonce.hex and policy.toml here.",
+    help="Leave report.html, token.cbor, nonce.hex and policy.toml here.",
 )
 @report_options
 def command(out: Path | None, output_format: str, output: Path | None) -> None:
@@ -27,7 +28,10 @@ def command(out: Path | None, output_format: str, output: Path | None) -> None:
     """
     if out:
         out.mkdir(parents=True, exist_ok=True)
-    results = demo.run(out)
+    report = demo.run(out)
+    page = (out or cache.root()) / "report.html"
+    page.write_text("\n".join(html.lines(report)) + "\n", encoding="utf-8")
     if out:
         progress(f"left token.cbor, nonce.hex and policy.toml in {out}")
-    finish(report("demo", results), output_format, output)
+    progress(f"to see the whole run, open {page.resolve().as_uri()}")
+    finish(report, output_format, output)

@@ -8,8 +8,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
+from msgspec import structs
 
 from slicecheck.exits import UsageError
+from slicecheck.report.claims import comparison
 from slicecheck.report.model import Result, Status, report
 from slicecheck.report.output import finish, report_options, ticker
 from slicecheck_verifier.appraise import appraise, challenge_for
@@ -25,6 +27,8 @@ if TYPE_CHECKING:
     from slicecheck_verifier.ear import ResultSigner
 
 MAX_KEY_SIZE = 1 << 16
+TOKENS_COMPARED = 20
+"""The first so many have their claims in the report."""
 
 
 def _nonce(nonce: str | None, no_freshness: bool) -> bytes | None:
@@ -61,13 +65,22 @@ def _outcome(verdict: Verdict, fresh: bool) -> tuple[Status, str, dict[str, obje
     return "pass", message if fresh else f"{message}; freshness not checked", details
 
 
-def _verdicts(paths: list[str], policy: Policy, nonce: bytes | None) -> list[Verdict]:
-    # Workers have no standard input.
-    piped = {path: read_token(click.open_file("-", "rb")) for path in paths if path == "-"}
-    now, tick = datetime.now(UTC), ticker(len(paths))
+def _read_ahead(paths: list[str]) -> dict[str, bytes]:
+    """Workers have no standard input, and the claims that are shown must be those that were judged."""
+    held = {}
+    for path in dict.fromkeys(paths[:TOKENS_COMPARED] + ["-"] * ("-" in paths)):
+        with click.open_file(path, "rb") as stream:
+            held[path] = read_token(stream)
+    return held
+
+
+def _verdicts(
+    paths: list[str], held: dict[str, bytes], policy: Policy, nonce: bytes | None, now: datetime
+) -> list[Verdict]:
+    tick = ticker(len(paths))
 
     def judge(path: str) -> Judged:
-        if (token := piped.get(path)) is None:
+        if (token := held.get(path)) is None:
             with open(path, "rb") as stream:  # noqa: PTH123 - a Path for each file slows a large folder
                 token = read_token(stream)
         return condense(appraise(token, policy, nonce=nonce, now=now), policy)
@@ -156,6 +169,10 @@ def command(
 
     EVIDENCE is a slice token or an Arm CCA token, a folder of them, or - for standard input.
     Slices from one boot are also checked against each other.
+
+    \b
+    Example:
+      slicecheck verify token.cbor --policy policy.toml --nonce "$(cat nonce.hex)"
     """
     challenge = _nonce(nonce, no_freshness)
     rules = load_policy(policy)
@@ -163,11 +180,15 @@ def command(
     signer = _signer(ear, ear_key, rules)
     if ear:
         _refuse_to_overwrite(ear, [ear_key, policy, output, *paths])
-    verdicts = _verdicts(paths, rules, challenge)
+    held, now = _read_ahead(paths), datetime.now(UTC)
+    verdicts = _verdicts(paths, held, rules, challenge, now)
     if ear and signer:
         _write_signed(ear, signer, paths, verdicts, challenge)
     results = [
         Result("evidence", path, *_outcome(verdict, challenge is not None), "verify")
         for path, verdict in zip(paths, verdicts, strict=True)
     ]
+    for index, result in enumerate(results[:TOKENS_COMPARED]):
+        claims = comparison(held[result.subject], verdicts[index].reasons, rules, challenge, now)
+        results[index] = structs.replace(result, details=result.details | claims)
     finish(report("verify", results + empty), output_format, output)

@@ -1,9 +1,32 @@
 """Puts the harness's results into the report model."""
 
+import msgspec
+
+from slicecheck.report.layouts import plain_layout
 from slicecheck.report.model import Result, Status
+from slicecheck_attacks.crossing import locate
 from slicecheck_attacks.mutation import Campaign, MutantResult
 from slicecheck_attacks.runner import AttackResult
 from slicecheck_attacks.verdict import Verdict
+
+CATCHES_KEPT = 2
+
+
+def underlying(results: list[Result]) -> dict[str, object]:
+    """Details for a result that rests on these, which do not count in the report's status."""
+    return {"underlying": msgspec.to_builtins(results)}
+
+
+def _breaches(result: AttackResult) -> dict[str, object]:
+    if (layout := result.tally.layout) is None:
+        return {}
+    breaches = {}
+    for observation, message in result.tally.breaches:
+        crossing = locate(observation.aim, layout)
+        address = None if crossing.address is None else hex(crossing.address)
+        breaches[message] = {"message": message, **crossing._asdict(), "address": address}
+    rearranged = {"layout": plain_layout(layout)} if result.rearranged else {}
+    return {"breaches": list(breaches.values()), **rearranged}
 
 
 def attack_result(subject: str, result: AttackResult, replay: str | None = None) -> Result:
@@ -20,7 +43,7 @@ def attack_result(subject: str, result: AttackResult, replay: str | None = None)
     status: Status
     if result.verdict is Verdict.BREACHED:
         status, (message, *more) = "fail", dict.fromkeys(reason for _, reason in tally.breaches)
-        details |= {"reasons": more, "advice": attack.advice, "replay": replay}
+        details |= {"reasons": more, "advice": attack.advice, "replay": replay, **_breaches(result)}
     elif result.verdict is Verdict.INCONCLUSIVE:
         status, (message, *more) = "inconclusive", dict.fromkeys(tally.doubts)
         details["reasons"] = more
@@ -45,6 +68,8 @@ def mutant_result(subject: str, result: MutantResult) -> Result:
         "description": mutant.description,
     }
     if result.caught_by:
+        catches = [each for each in result.results if each.attack.id in result.caught_by][:CATCHES_KEPT]
+        details |= underlying([attack_result(subject, each) for each in catches])
         message = f"caught by {', '.join(result.caught_by)}"
         return Result(mutant.name, subject, "pass", message, details, "mutant")
     if result.undecided:
