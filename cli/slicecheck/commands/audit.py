@@ -55,7 +55,12 @@ def command(
     output_format: str,
     **fields: str | None,
 ) -> None:
-    """List the service's decisions, oldest first and one a line."""
+    """List the service's decisions, oldest first and one a line.
+
+    \b
+    Example:
+      slicecheck audit --state state --verdict fail --last 20
+    """
     equal = {name: value for name, value in fields.items() if value is not None}
     store = open_state(state, database, create=False).database
     for entry in audit.entries(store, equal, since=since, until=until, last=last):

@@ -60,6 +60,10 @@ def command(output_format: str, output: Path | None) -> None:
     """Say what is installed and how to get the rest.
 
     Exits with 3 when an installed part of slicecheck lacks a program or file that it needs.
+
+    \b
+    Example:
+      slicecheck doctor
     """
     # Someone who only verifies evidence has no use for an emulator.
     when_absent: Status = "skip" if missing_modules("attacks") else "inconclusive"

@@ -40,6 +40,10 @@ def command(evidence: BinaryIO, strict: bool, output_format: str, output: Path |
 
     EVIDENCE is a slice or Arm CCA token in binary, hex or base64, a console log of the Core Slicing
     prototype, or - for standard input.
+
+    \b
+    Example:
+      slicecheck inspect token.cbor
     """
     as_text = output_format in ("text", "markdown", "junit")
     result = _inspect(evidence.name, read_token(evidence), as_text, strict)

@@ -111,6 +111,10 @@ def command(
 
     Prints tables to append to a policy or, with --key, a whole policy. Each file is hashed as it is, so
     give the flat binary that the machine loads. Options that name a file, range or device can be repeated.
+
+    \b
+    Example:
+      slicecheck measure --name web --image kernel=guest.bin >> policy.toml
     """
     if realm and (image or key):
         raise UsageError("--realm prints a table to append to a policy, and takes neither --image nor --key")

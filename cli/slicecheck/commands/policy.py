@@ -17,7 +17,12 @@ HEADING = "# Made from one piece of evidence, so it approves whatever was runnin
 
 @click.group()
 def command() -> None:
-    """Write a policy."""
+    """Write a policy.
+
+    \b
+    Example:
+      slicecheck policy init token.cbor --key machine.pem > policy.toml
+    """
 
 
 @command.command()
@@ -27,6 +32,10 @@ def init(evidence: BinaryIO, key: Path) -> None:
     """Print a policy that pins EVIDENCE, whose signatures must hold under the key.
 
     To make a policy from a build's files instead, use `slicecheck measure`.
+
+    \b
+    Example:
+      slicecheck policy init token.cbor --key machine.pem > policy.toml
     """
     token = read_token(evidence)
     draft = draft_policy(token, load_key(key))

@@ -40,6 +40,11 @@ def command(
     """Sign device keys and firmware measurements as a CoRIM, for tenants' policies.
 
     FLEET is TOML: `version = 1`, then [[trust_anchors]] and [[firmware]] tables as in a policy.
+
+    \b
+    Example:
+      slicecheck publish fleet.toml --signing-key operator.key --issuer Example \\
+        --not-after 2031-06-30T00:00:00Z --output fleet.corim
     """
     if not issuer or not issuer.isprintable():
         raise UsageError("--issuer takes a printable name")

@@ -73,6 +73,10 @@ def command(
     """Appraise evidence and release secrets over HTTP, until SIGTERM or Ctrl-C.
 
     Logs go to standard error, one JSON object a line. The first gives the address and the identity.
+
+    \b
+    Example:
+      slicecheck serve --policy policy.toml --state state
     """
     limits = Limits(session_seconds, request_seconds, max_sessions, max_anonymous)
     node = Node(

@@ -14,7 +14,12 @@ FILE = click.Path(dir_okay=False, path_type=Path)
 
 @click.group()
 def command() -> None:
-    """Write a target file."""
+    """Write a target file.
+
+    \b
+    Example:
+      slicecheck target init board.dtb --output board.toml
+    """
 
 
 @command.command()
