@@ -37,6 +37,14 @@ def _refuse(constant: str) -> NoReturn:
     raise ValueError(f"{constant} is not JSON")
 
 
+def _unique(pairs: list[tuple[str, object]]) -> dict[str, object]:
+    """A second `results` or `status` would silently replace the first."""
+    members = dict(pairs)
+    if len(members) < len(pairs):
+        raise ValueError("an object has a key twice")
+    return members
+
+
 def _check_depth(document: object) -> None:
     level: list[Any] = [document]
     for _ in range(MOST_DEPTH):
@@ -54,7 +62,7 @@ def read(path: Path) -> Report:
         raise UsageError(f"{path} is larger than {LIMIT_MIB} MiB, the limit for a report")
     try:
         # Unlike msgspec, `json` takes a byte order mark, UTF-16, and file names that are not UTF-8.
-        document = json.loads(data, parse_constant=_refuse)
+        document = json.loads(data, parse_constant=_refuse, object_pairs_hook=_unique)
         if not isinstance(document, dict) or "schema" not in document:
             raise ValueError("it has no `schema`")
         if (version := document["schema"]) != SCHEMA_VERSION:
