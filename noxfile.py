@@ -1,5 +1,6 @@
 """The project's jobs. `./run NAME` prepares .venv and runs the session NAME in it."""
 
+import os
 import sys
 import time
 import tomllib
@@ -8,18 +9,58 @@ from pathlib import Path
 import nox
 from nox.command import CommandFailed
 
+from slicecheck.matrix import Target, add_sessions, built_in_targets
+from slicecheck_attacks import target as target_files
+
 nox.options.default_venv_backend = "none"
 nox.options.sessions = ["test"]
 
 # The tools beside this interpreter, whatever else is on PATH.
 TOOLS = Path(sys.executable).parent
+NOX = [TOOLS / "nox", "--session"]
 CHECKS = {
     "ruff check": [TOOLS / "ruff", "check"],
     "ruff format": [TOOLS / "ruff", "format", "--check"],
     "mypy": [TOOLS / "mypy"],
     "import layers": [TOOLS / "lint-imports"],
     "pytest": [TOOLS / "pytest", "--numprocesses=auto"],
+    "guest": [*NOX, "guest"],
+    "matrix": [*NOX, "matrix", "--", "--reports=slicecheck-reports/matrix"],
+    "mutants": [*NOX, "mutants", "--", "--reports=slicecheck-reports/mutants"],
 }
+
+# OpenSBI confines these calls to a domain's own harts, and no configuration changes that.
+FIXED_IN_OPENSBI = ("ipi.firmware-call", "ipi.firmware-fence", "lifecycle.firmware-stop-core")
+LOOSE_BREACHES = (
+    *("dma.aplic", "dma.fw-cfg", "dma.iommu-registers", "dma.virtio", "ipi.foreign-msi", "ipi.foreign-sswi"),
+    *("mmio.foreign-load", "mmio.foreign-store", "mmio.pci-config", "mmio.power-off", "mmio.reset"),
+    *("pmp.firmware-buffer", "pmp.firmware-buffer-wrap", "pmp.rewrite", "pmp.straddle", "pmp.unassigned"),
+    "random.memory",
+)
+
+
+def without_source(name: str) -> str:
+    """A named skip for a user who lacks the firmware's source. In CI the target runs, and fails."""
+    target = target_files.load(name)
+    firmware = target.file.firmware
+    if os.environ.get("CI") == "true" or target.locate(str(firmware.source)).is_dir():
+        return ""
+    return f"its source is missing: {firmware.obtain}"
+
+
+# Every built-in target and every family is in the matrix. A line here says what more is expected.
+add_sessions(
+    *built_in_targets(
+        Target("core-slicing", least_contained=45, least_caught=25, unproven=()),
+        Target("bareslice", least_contained=40, least_caught=20, unproven=()),
+        Target("opensbi-domains", least_contained=30, unproven=FIXED_IN_OPENSBI),
+        Target("opensbi-domains-loose", least_contained=15, breached=LOOSE_BREACHES),
+        Target("tf-a", least_contained=3, least_caught=3, unproven=(), skip=without_source("tf-a")),
+        Target(
+            "bareslice-fvp", skip="only Arm supplies the FVP; tests/attacks/test_fvp.py tries it if present"
+        ),
+    )
+)
 
 
 def run_stages(session: nox.Session, stages: dict[str, list[Path | str]]) -> None:
@@ -40,7 +81,7 @@ def run_stages(session: nox.Session, stages: dict[str, list[Path | str]]) -> Non
 
 @nox.session
 def test(session: nox.Session) -> None:
-    """Lint, types, import layers and tests. With arguments, pytest alone."""
+    """Lint, types, import layers, tests, the matrix and the mutants. With arguments, pytest alone."""
     run_stages(session, {"pytest": [*CHECKS["pytest"], *session.posargs]} if session.posargs else CHECKS)
 
 

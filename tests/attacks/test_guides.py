@@ -1,40 +1,14 @@
 """The guides and the example, followed as written in a folder outside the checkout."""
 
-import os
 import re
 import shutil
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
+from guides import CLONE, follow
 from slicecheck_attacks import api
 
-CLONE = Path(__file__).parents[2]
-BLOCK = re.compile(r"^```(\w+)(?: file=(\S+))?\n(.*?)^```", re.MULTILINE | re.DOTALL)
-
 pytestmark = pytest.mark.usefixtures("qemu")
-
-
-def follow(guide, folder):
-    """Saves each file, runs each command, and finds each text in the last command's output."""
-    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-    environment, outputs = os.environ | {"PATH": path, "CLONE": str(CLONE)}, []
-    for language, name, text in BLOCK.findall(guide.read_text()):
-        if name:
-            (folder / name).write_text(text)
-        elif language == "text":
-            assert text.strip() in outputs[-1]
-        else:
-            assert language == "sh"
-            for line in text.splitlines():
-                done = subprocess.run(
-                    line, shell=True, cwd=folder, env=environment, capture_output=True, text=True
-                )
-                assert done.returncode == int(line.partition("# exits ")[2] or 0), done.stdout + done.stderr
-                outputs.append(done.stdout)
-    return outputs
 
 
 def test_from_a_firmware_tree_to_a_verdict(tmp_path):

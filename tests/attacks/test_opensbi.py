@@ -1,16 +1,11 @@
 """The built-in OpenSBI targets: the loose one's breaches, and the mutants of the tight one."""
 
-import json
-
 import pytest
 
 from harness import results_of, with_status
 from slicecheck_attacks import target as targets
 
 pytestmark = pytest.mark.usefixtures("qemu", "opensbi")
-
-# OpenSBI confines these calls to a domain's own harts, and no configuration changes that.
-UNPROVEN = {"ipi.firmware-call", "ipi.firmware-fence", "lifecycle.firmware-stop-core"}
 
 
 def test_the_loose_configuration_is_breached_through_each_device(slicecheck):
@@ -22,13 +17,6 @@ def test_the_loose_configuration_is_breached_through_each_device(slicecheck):
     assert done.returncode == 1
     assert with_status(results_of(done), "fail") == breached
     assert with_status(results_of(done), "pass") == contained
-
-
-def test_every_mutant_is_caught(slicecheck):
-    done = slicecheck("attack", "opensbi-domains", "--mutants", "--format", "json")
-    assert done.returncode == 0, done.stdout
-    assert all(result["details"]["caught_by"] for result in results_of(done).values())
-    assert set(json.loads(done.stdout)["details"]["unproven"]) == UNPROVEN
 
 
 def test_a_console_refuses_foreign_buffers_unless_their_length_wraps(slicecheck):

@@ -1,6 +1,5 @@
-"""The built-in targets, attacked through the command line."""
+"""The built-in targets, attacked through the command line. noxfile.py runs the whole catalogue."""
 
-import json
 import re
 from pathlib import Path
 
@@ -16,28 +15,6 @@ from slicecheck_verifier import devicetree
 ATTACKS = select()
 
 pytestmark = pytest.mark.usefixtures("qemu", "opensbi")
-
-
-@pytest.mark.parametrize(
-    ("target", "least"), [("core-slicing", 45), ("opensbi-domains", 30), ("bareslice", 40)]
-)
-def test_every_attack_is_contained(slicecheck, qemu_arm, target, least):
-    done = slicecheck("attack", target, "--format", "json")
-    results = results_of(done)
-    assert done.returncode == 0, [results[name] for name in results.keys() - with_status(results, "pass")]
-    assert results.keys() == {attack.id for attack in ATTACKS}
-    passed = with_status(results, "pass")
-    assert len(passed) >= least
-    assert all(results[name]["details"]["probes"] > 0 for name in passed)
-
-
-@pytest.mark.parametrize(("target", "least"), [("core-slicing", 25), ("bareslice", 20)])
-def test_every_mutant_is_caught_and_every_attack_proven(slicecheck, qemu_arm, target, least):
-    done = slicecheck("attack", target, "--mutants", "--format", "json")
-    results = results_of(done)
-    assert done.returncode == 0, [results[name] for name in results.keys() - with_status(results, "pass")]
-    assert len([result for result in results.values() if result["details"]["caught_by"]]) >= least
-    assert json.loads(done.stdout)["details"]["unproven"] == []
 
 
 def test_the_published_interrupt_design_has_three_holes(slicecheck, qemu_arm):

@@ -31,12 +31,6 @@ def test_without_the_source_one_line_says_how_to_get_it(slicecheck, qemu_arm, tm
     assert "./run tf-a" in line
 
 
-def test_every_attack_is_contained_or_has_a_reason(attack):
-    done = attack("tf-a")
-    assert done.returncode == 0, done.stdout
-    assert with_status(results_of(done), "pass") >= MEMORY_ATTACKS
-
-
 def test_open_realm_memory_is_a_breach(attack):
     results = results_of(attack("tf-a", *ONLY_MEMORY, "--mutant", "realm-memory-open"))
     assert with_status(results, "fail") == MEMORY_ATTACKS

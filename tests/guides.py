@@ -1,0 +1,30 @@
+"""Follows a guide as it is written."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+CLONE = Path(__file__).parents[1]
+BLOCK = re.compile(r"^```(\w+)(?: file=(\S+))?\n(.*?)^```", re.MULTILINE | re.DOTALL)
+
+
+def follow(guide, folder):
+    """Saves each file, runs each command, and finds each text in the last command's output."""
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    environment, outputs = os.environ | {"PATH": path, "CLONE": str(CLONE)}, []
+    for language, name, text in BLOCK.findall(guide.read_text()):
+        if name:
+            (folder / name).write_text(text)
+        elif language == "text":
+            assert text.strip() in outputs[-1]
+        else:
+            assert language == "sh"
+            for line in text.splitlines():
+                done = subprocess.run(
+                    line, shell=True, cwd=folder, env=environment, capture_output=True, text=True
+                )
+                assert done.returncode == int(line.partition("# exits ")[2] or 0), done.stdout + done.stderr
+                outputs.append(done.stdout)
+    return outputs
