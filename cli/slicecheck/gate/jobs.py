@@ -28,7 +28,7 @@ class Job:
 
     def arguments(self, **more: object) -> list[str]:
         """Spelt so that no value is taken for an option."""
-        words = ["attack" if self.check == "mutant" else self.check]
+        words: list[str] = ["attack" if self.check == "mutant" else self.check]
         for key, given in (self.options | more).items():
             option = "--" + key.replace("_", "-")
             for value in given if isinstance(given, tuple) else (given,):
