@@ -80,7 +80,8 @@ def test_version(slicecheck):
 SHELLS = {
     "bash": """eval "$(slicecheck completion bash)"; read -ra COMP_WORDS <<<"$LINE"
         [[ $LINE != *' ' ]] || COMP_WORDS+=(''); COMP_CWORD=$((${#COMP_WORDS[@]} - 1))
-        $(complete -p slicecheck | grep -o '_slicecheck\\w*') slicecheck; printf '%s\\n' "${COMPREPLY[@]}" """,
+        $(complete -p slicecheck | grep -o '_slicecheck\\w*') slicecheck
+        printf '%s\\n' "${COMPREPLY[@]}" """,
     "zsh": """compdef() { completer=$1 }; compadd() { print -l ${(P)@[-1]} }
         _describe() { print -l ${(P)3} }
         eval "$(slicecheck completion zsh)"; words=("${(@s: :)LINE}"); CURRENT=$#words; $completer; true""",

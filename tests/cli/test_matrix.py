@@ -95,6 +95,12 @@ def test_a_matrix_that_checks_nothing_is_red(tmp_path, targets, cause):
     assert (code, cause in said) == (1, True), said
 
 
+def test_sessions_that_nox_would_run_apart_are_refused(tmp_path):
+    code, _, said = nox(tmp_path, "'tf-a'", "-s", "matrix", "-t", "pmp", "--no-dependencies")
+    assert (code, "leave out --parallel" in said) == (1, True), said
+    assert not list(tmp_path.glob("*/*.json"))
+
+
 @pytest.mark.parametrize("count", [1, 2, 3, 7])
 def test_shards_hold_each_job_once_and_a_target_that_is_judged_whole_stays_whole(count):
     whole = plan.jobs_of(Target("core-slicing", unproven=()))

@@ -66,6 +66,14 @@ def _wrong(results: Sequence[Result]) -> list[Result]:
     return [result for result in results if result.status in ("fail", "inconclusive")]
 
 
+def _queue_summary(session: nox.Session) -> None:
+    try:
+        session.notify(SUMMARY)
+    except ValueError as error:
+        # Each session would be alone in a process, and overwrite the others' report.
+        raise exits.UsageError("leave out --parallel and --no-dependencies: this uses every core") from error
+
+
 class _Matrix:
     def __init__(self, targets: list[Target]) -> None:
         self.targets = targets
@@ -106,11 +114,11 @@ class _Matrix:
                 options.discard_earlier_reports()
                 for problem in self.broken.values():
                     raise exits.UsageError(problem)
+                _queue_summary(session)
                 selected = self._selected(session)
                 self._outcome = run.perform(
                     options, selected, self.jobs, lambda line: session.log("%s", printable(line))
                 )
-                session.notify(SUMMARY)
             except FAULTS as error:
                 self._outcome = printable(exits.for_error(error)[1])
         if isinstance(self._outcome, str):
