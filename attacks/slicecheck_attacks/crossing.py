@@ -34,7 +34,7 @@ class Crossing(NamedTuple):
 
 def locate(aim: Aimed | None, layout: Layout) -> Crossing:
     if aim is None or (attacker := layout.domain_on(aim.core)) is None:
-        return Crossing(core=aim and aim.core)
+        return Crossing(core=aim.core if aim else None)
     address = next((at for at in aim.addresses if not layout.may(attacker, at, write=True)), None)
     owner = None if address is None else layout.owner_of(address)
     watcher = None if aim.victim_core is None else layout.domain_on(aim.victim_core)

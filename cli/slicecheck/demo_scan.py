@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from datetime import date
 from pathlib import Path
 
+from msgspec import structs
+
 import slicecheck_fixtures
 from slicecheck import scanning
 from slicecheck.gate.file import Waiver
@@ -25,6 +27,7 @@ def _scan(files: dict[str, Path]) -> Report:
 
 def _waived(gadget: Result) -> Result:
     """As a gate would accept it."""
+    gadget = structs.replace(gadget, subject=Path(gadget.subject).name)
     today, reason = date.today(), "the demo removed the index mask on purpose"
     waiver = Waiver(
         subject=gadget.subject, id=gadget.id, failures=(gadget.message,), reason=reason, expires=today

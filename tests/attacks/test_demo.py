@@ -15,10 +15,16 @@ def test_the_demo_passes_and_leaves_evidence_that_verifies(slicecheck, qemu, tmp
         "secret",
         "secret refused",
         "pmp attacks",
+        "cache attacks",
         "mutant",
+        "cache mutant",
         "scan",
         "gadget",
     }
+    assert (out / "report.html").as_uri() in done.stderr
+    (tmp_path / "saved.json").write_text(done.stdout)
+    again = slicecheck("report", tmp_path / "saved.json", "--format", "html")
+    assert again.stdout == (out / "report.html").read_text()
 
     verify = ("verify", out / "token.cbor", "--policy", out / "policy.toml", "--nonce")
     assert slicecheck(*verify, (out / "nonce.hex").read_text()).returncode == 0

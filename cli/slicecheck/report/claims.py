@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
 
-from slicecheck_verifier.appraise import appraise
+from slicecheck_verifier.appraise import Appraisal, appraise
 from slicecheck_verifier.claims import Claims, Slice
 from slicecheck_verifier.isolation.tree import command_line
 from slicecheck_verifier.policy.model import Policy, Release, Workload
@@ -27,6 +27,7 @@ def _least(value: int | None, unit: str = "") -> list[str]:
 
 def _closest(
     entries: Sequence[Entry],
+    matched: str | None,
     check: Callable[[Entry, Claims], Iterable[Reason]],
     claims: Claims,
     now: datetime,
@@ -34,7 +35,7 @@ def _closest(
     def distance(entry: Entry) -> tuple[int, int]:
         return len(list(check(entry, claims))), len(check_period("", entry.name, entry, now))
 
-    return min(entries, key=distance, default=None)
+    return min((entry for entry in entries if matched in (None, entry.name)), key=distance, default=None)
 
 
 def _firmware(release: Release, claims: Claims) -> Row:
@@ -75,10 +76,14 @@ def _slice(workload: Workload, owned: Slice) -> Iterator[Row]:
 
 
 def _rows(
-    claims: Claims, anchor: str | None, policy: Policy, nonce: bytes | None, now: datetime
+    claims: Claims, matched: Appraisal, policy: Policy, nonce: bytes | None, now: datetime
 ) -> Iterator[Row]:
     platform, guest = claims.platform, claims.guest
-    yield "trust-anchor", [f"signed by {anchor}"], [f"instance {platform.instance_id.hex() or 'not stated'}"]
+    yield (
+        "trust-anchor",
+        [f"signed by {matched.trust_anchor}"],
+        [f"instance {platform.instance_id.hex() or 'not stated'}"],
+    )
     yield "nonce", _text(nonce), _text(guest.challenge)
     yield (
         "lifecycle",
@@ -86,9 +91,11 @@ def _rows(
         [] if guest.prototype else [platform.lifecycle],
     )
     yield "security-version", _least(policy.platform.min_security_version), _text(platform.security_version)
-    if not guest.prototype and (release := _closest(policy.firmware, check_release, claims, now)):
+    if not guest.prototype and (
+        release := _closest(policy.firmware, matched.firmware, check_release, claims, now)
+    ):
         yield _firmware(release, claims)
-    if workload := _closest(policy.workloads, check_workload, claims, now):
+    if workload := _closest(policy.workloads, matched.workload, check_workload, claims, now):
         yield "kernel", _text(workload.kernel), _text(guest.prototype and guest.prototype.kernel)
         yield "rim", _text(workload.rim), _text(guest.rim)
         yield "personalisation", _text(workload.personalisation), _text(guest.personalisation)
@@ -114,7 +121,7 @@ def comparison(
         failed.setdefault(reason.rule.partition(".")[0], []).append(reason.message)
     rows = [
         {"rule": rule, "expected": expected, "found": found, "failures": failed.pop(rule, [])}
-        for rule, expected, found in _rows(appraisal.claims, appraisal.trust_anchor, policy, nonce, now)
+        for rule, expected, found in _rows(appraisal.claims, appraisal, policy, nonce, now)
         if expected or found or rule in failed
     ]
     rows += [{"rule": rule, "expected": [], "found": [], "failures": why} for rule, why in failed.items()]

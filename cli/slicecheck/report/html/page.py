@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import msgspec
 
@@ -13,7 +13,7 @@ from slicecheck.report.html.shapes import Breach, Details, Layout, RunDetails
 from slicecheck.report.model import Report, Result
 
 ORDER = ("fail", "inconclusive", "waived", "pass", "skip")
-MOST_CARDS, MOST_FIGURES, MOST_ROWS, MOST_TARGETS, MOST_ARROWS = 100, 24, 1000, 32, 6
+MOST_CARDS, MOST_FIGURES, MOST_ROWS, MOST_TARGETS = 100, 24, 1000, 32
 MOST_NESTING = 2
 
 Item = TypeVar("Item")
@@ -33,13 +33,15 @@ def first(items: Iterable[Item], most: int) -> Some[Item]:
 
 def _read(details: dict[str, object], shape: type[Shape]) -> Shape:
     """A detail of the wrong shape is named in a note, and costs no other."""
-    fields, notes = {}, []
+    fields: dict[str, Any] = {}
+    notes: list[str] = []
     for name in (name for name in shape.__struct_fields__ if name in details):
         try:
             fields[name] = getattr(msgspec.convert({name: details[name]}, shape), name)
         except (msgspec.ValidationError, UnicodeError) as error:
             notes.append(f"the detail `{name}` is not shown: {error}")
-    return shape(**fields | {"notes": [*fields.get("notes", ()), *notes]})
+    fields["notes"] = [*fields.get("notes", ()), *notes]
+    return shape(**fields)
 
 
 @dataclass
@@ -89,7 +91,8 @@ class Matrix(NamedTuple):
 class Map(NamedTuple):
     title: str
     picture: picture.Picture
-    breaches: Some[tuple[Entry, Breach]]
+    breaches: list[tuple[Entry, Breach]]
+    """The first of each breached attack. The picture refers to them by index."""
 
 
 class Page:
@@ -167,14 +170,4 @@ def _in_turns(problems: list[Entry]) -> list[Entry]:
 
 
 def _map(title: str, layout: Layout, breaches: list[tuple[Entry, Breach]]) -> Map:
-    """Real breaches come first and, among them, those that take a new route."""
-    routes: Counter[object] = Counter()
-
-    def rank(pair: tuple[Entry, Breach]) -> tuple[bool, bool, int]:
-        entry, breach = pair
-        route = entry.result.id.partition(".")[0], breach.victim
-        routes[route] += 1
-        return bool(entry.mutant), not (breach.address or breach.victim), routes[route]
-
-    some = first(sorted(breaches, key=rank), MOST_ARROWS)
-    return Map(title, picture.draw(layout, [breach for _, breach in some.shown]), some)
+    return Map(title, picture.draw(layout, [(breach, bool(e.mutant)) for e, breach in breaches]), breaches)

@@ -1,4 +1,4 @@
-"""The geometry of a layout: cores, memory in address order and devices, with an arrow for each breach."""
+"""The geometry of a layout: cores, memory in address order and devices, with arrows for breaches."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 from slicecheck.report.html.shapes import Breach, Device, Domain, Layout
 
-WIDTH, GUTTER, GAP, HEADING = 300, 120, 4, 24
+WIDTH, LANE, GAP, HEADING = 300, 18, 4, 24
 ROW, CELL = 38, 32
-MOST_BOXES, HUES = 96, 6
+MOST_BOXES, MOST_ARROWS, HUES = 96, 8, 6
 
 
-@dataclass
+@dataclass(eq=False)
 class Box:
     label: str
     note: str
@@ -30,13 +30,25 @@ class Arrow(NamedTuple):
     start: float
     end: float
     lane: float
+    provoked: bool
+    breaches: list[int]
+    """All those that took this route, by index."""
 
 
 class Picture(NamedTuple):
     headings: list[tuple[float, str]]
     boxes: list[Box]
     arrows: list[Arrow]
+    width: float
     height: float
+    undrawn: list[int]
+    """Breaches that have no known ends, or for which there is no lane left."""
+
+
+class Route(NamedTuple):
+    source: Box
+    target: Box
+    provoked: bool
 
 
 def _extent(addresses: range) -> str:
@@ -88,8 +100,7 @@ def _target(breach: Breach, memory: list[Box], devices: list[Box]) -> Box | None
     # The narrowest is the most telling: a device's window may lie inside a domain's memory.
     holding = [box for box in memory + devices if address in box.addresses]
     if not holding:
-        holding = [Box(breach.address, "not in the layout", "free", range(address, address + 1))]
-        devices += holding
+        return Box(breach.address, "not in the layout", "free")
     return min(holding, key=lambda box: box.addresses.stop - box.addresses.start)
 
 
@@ -106,48 +117,54 @@ def _place(boxes: list[Box], top: float, columns: int) -> float:
     return boxes[-1].y + height + GAP if boxes else top
 
 
-def draw(layout: Layout, breaches: Sequence[Breach]) -> Picture:
-    """Arrows are numbered from 1 in the order given. A breach with no known ends gets none."""
+def _arrows(routes: dict[Route, list[int]]) -> list[Arrow]:
+    def port(box: Box, route: Route, leaving: bool) -> float:
+        """Spreads the arrows that meet one box along its edge."""
+        users = [(each, True) for each in routes if each.source is box]
+        users += [(each, False) for each in routes if each.target is box]
+        return round(box.y + ROW * (users.index((route, leaving)) + 1) / (len(users) + 1), 1)
+
+    shortest_first = sorted(routes, key=lambda route: abs(route.source.y - route.target.y))
+    return [
+        Arrow(
+            number,
+            port(route.source, route, leaving=True),
+            port(route.target, route, leaving=False),
+            WIDTH + 25 + (number - 1) * LANE,
+            route.provoked,
+            routes[route],
+        )
+        for number, route in enumerate(shortest_first, 1)
+    ]
+
+
+def draw(layout: Layout, breaches: Sequence[tuple[Breach, bool]]) -> Picture:
+    """With each breach, whether a mutant provoked it. Earlier ones have first call on the arrows."""
     cores, memory = list(_cores(layout)), list(_memory(layout))
     devices = [_device(layout, device) for device in layout.devices]
-    ends = []
-    for number, breach in enumerate(breaches, 1):
-        if (source := _home(breach.attacker, memory)) and (target := _target(breach, memory, devices)):
-            target.hit = True
-            ends.append((number, source, target))
+    routes: dict[Route, list[int]] = {}
+    undrawn = []
+    for index, (breach, provoked) in enumerate(breaches):
+        source, target = _home(breach.attacker, memory), _target(breach, memory, devices)
+        route = Route(source, target, provoked) if source and target else None
+        if route and (route in routes or len(routes) < MOST_ARROWS):
+            route.target.hit = True
+            routes.setdefault(route, []).append(index)
+        else:
+            undrawn.append(index)
+    ends = dict.fromkeys(box for route in routes for box in (route.source, route.target))
+    devices += [box for box in ends if box not in memory + devices]
 
-    involved = {id(box) for _, *boxes in ends for box in boxes}
     headings, drawn, y = [], [], 0.0
     for name, total, boxes, columns in (
-        ("Cores", layout.cores, cores, min(max(len(cores), 2), 7)),
+        ("Cores", layout.cores, cores, 4 if len(cores) in (4, 7, 8) else 6),
         ("Memory, not to scale", len(memory), memory, 1),
         ("Devices", len(devices), devices, 4),
     ):
-        kept = [box for index, box in enumerate(boxes) if index < MOST_BOXES or id(box) in involved]
-        if kept:
+        if kept := [box for index, box in enumerate(boxes) if index < MOST_BOXES or box in ends]:
             headings.append((y + HEADING - 8, name + f" ({len(kept)} of {total})" * (len(kept) < total)))
             # A device that was reached gets a whole row, where an arrow can end.
-            wide = [box for box in kept if columns == 1 or box.hit]
-            y = _place(wide, y + HEADING, 1)
+            y = _place([box for box in kept if columns == 1 or box.hit], y + HEADING, 1)
             y = _place([box for box in kept if columns > 1 and not box.hit], y, columns)
             drawn += kept
-
-    def port(box: Box, number: int, leaving: bool) -> float:
-        """Spreads the arrows that meet one box along its edge."""
-        users = [
-            (n, out) for n, one, other in ends for out, end in ((True, one), (False, other)) if end is box
-        ]
-        return round(box.y + ROW * (users.index((number, leaving)) + 1) / (len(users) + 1), 1)
-
-    ends.sort(key=lambda end: abs(end[1].y - end[2].y))
-    spacing = min((GUTTER - 36) / max(len(ends) - 1, 1), 26)
-    arrows = [
-        Arrow(
-            number,
-            port(source, number, True),
-            port(target, number, False),
-            round(WIDTH + 25 + lane * spacing),
-        )
-        for lane, (number, source, target) in enumerate(ends)
-    ]
-    return Picture(headings, drawn, arrows, y)
+    return Picture(headings, drawn, _arrows(routes), WIDTH + 22 + max(len(routes), 2) * LANE, y, undrawn)
