@@ -32,7 +32,7 @@ def test_an_attack_in_twenty_lines(tmp_path):
 def test_the_example_is_contained_and_its_mutants_are_caught(tmp_path):
     folder = shutil.copytree(CLONE / "examples/console-firmware", tmp_path / "my firmware")
     contained, mutants, breached = follow(folder / "README.md", folder)
-    assert re.search(r"PASS +manager.overlap", contained)
+    assert re.search(r"\nmanager +\d+ pass\n", contained)
     assert mutants.count("caught by") == len(list(folder.glob("mutants/*.patch"))) > 0
     assert "wrote 0x80500000 in b" in breached
 

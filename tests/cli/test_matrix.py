@@ -9,8 +9,8 @@ import sys
 from pathlib import Path
 
 import pytest
-from guides import CLONE, follow
 
+from guides import CLONE, follow
 from slicecheck.exits import UsageError
 from slicecheck.matrix import Target, judge, plan
 from slicecheck.matrix.run import Options
