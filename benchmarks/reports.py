@@ -1,17 +1,17 @@
 """`slicecheck report` on many results, against Python reading and writing the same JSON."""
 
+import os
 import sys
 import tempfile
 from pathlib import Path
 
-from _timing import SLICECHECK, side_by_side
+from _timing import SLICECHECK, seconds
 
 from slicecheck.report.model import Result, report
 from slicecheck.report.output import FORMATS, render
 
 COPY = "import json, sys; print(json.dumps(json.load(open(sys.argv[1]))))"
 SIZES = 10_000, 100_000
-ROUNDS = 1
 
 
 def _result(number: int) -> Result:
@@ -24,6 +24,13 @@ def _result(number: int) -> Result:
     return Result(name, target, "waived", f"a (hart 1) wrote {number << 12:#x} in b", details)
 
 
+def _processor_seconds(command: list[str]) -> float:
+    before = os.times()
+    seconds(command)
+    after = os.times()
+    return after.children_user + after.children_system - before.children_user - before.children_system
+
+
 def main() -> None:
     times = []
     with tempfile.TemporaryDirectory() as scratch:
@@ -32,11 +39,11 @@ def main() -> None:
             file.write_text("\n".join(render(report("attack", list(map(_result, range(size)))), "json")))
             commands = {"copy": [sys.executable, "-c", COPY, str(file)]}
             commands |= {name: [SLICECHECK, "report", str(file), "--format", name] for name in FORMATS}
-            times.append(side_by_side(commands, ROUNDS))
+            times.append({name: _processor_seconds(command) for name, command in commands.items()})
     small, large = times
-    for name, seconds in large.items():
-        growth = f"{seconds / small[name]:.1f}x the time for a tenth as many"
-        print(f"{name:10}{seconds:6.2f} s  {seconds / large['copy']:.1f}x the copy  {growth}")
+    for name, spent in large.items():
+        growth = f"{spent / small[name]:.1f}x the time for a tenth as many"
+        print(f"{name:10}{spent:6.2f} s  {spent / large['copy']:.1f}x the copy  {growth}")
 
 
 if __name__ == "__main__":

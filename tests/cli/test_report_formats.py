@@ -92,6 +92,15 @@ def test_real_reports_fit_the_schema(checked, arguments):
     assert {result.check for result in checked(*arguments).results} == {arguments[0]}
 
 
+def test_a_gate_and_its_merged_report_fit_the_schema(checked, folder):
+    (folder / "slicecheck.toml").write_text('version = 1\n[[scan]]\nfiles = ["a b.o"]\n')
+    checked("scan", "a b.o", "--entry", "masked")
+    (folder / "out.json").rename(folder / "earlier.json")
+    assert checked("gate", "--compare", "earlier.json").details["changes"]
+    (folder / "out.json").rename(folder / "gate.json")
+    assert checked("report", "gate.json", "earlier.json").status == "fail"
+
+
 @pytest.mark.usefixtures("qemu")
 def test_the_harness_reports_fit_the_schema(checked):
     attack = "attack", "core-slicing", "--mutant", "page-too-large", "--only", "pmp.foreign-store"
