@@ -1,6 +1,8 @@
 """Real output of the commands, read by other people's libraries."""
 
 import json
+import os
+from pathlib import Path
 from urllib.parse import unquote
 
 import jsonschema
@@ -200,8 +202,10 @@ def test_fingerprints_survive_recompiling_and_relinking(slicecheck, tmp_path):
     assert old < new
 
 
-def test_sarif_fits_the_oasis_schema(slicecheck, folder, vectors):
-    schema = json.loads((vectors / "sarif-schema/sarif-schema-2.1.0.json").read_text())
+def test_sarif_fits_the_oasis_schema(slicecheck, folder):
+    if not (path := os.environ.get("SARIF_SCHEMA")):
+        pytest.skip("SARIF_SCHEMA does not name a copy of OASIS's sarif-schema-2.1.0.json")
+    schema = json.loads(Path(path).read_text())
     high = report("scan", [Result("gap", SYNTAX, "inconclusive", SYNTAX, {"address": 2**64 - 8})])
     logs = [json.loads(rendered(whole, "sarif")) for whole in (MIXED, high, *NOTHING_PASSED)]
     for log in (*logs, scan_sarif(slicecheck, folder / "a b.o")):
