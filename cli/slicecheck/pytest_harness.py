@@ -1,7 +1,7 @@
 """The half of the pytest plugin that needs the harness."""
 
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,10 +17,14 @@ from slicecheck_attacks import target as targets
 from slicecheck_attacks.attack import Attack
 from slicecheck_attacks.build import mutants
 from slicecheck_attacks.errors import HarnessError, MachineError, TargetError
-from slicecheck_attacks.rig import Rig
-from slicecheck_attacks.session import BreachFound, Session
+from slicecheck_attacks.rig import Booted, Rig
+from slicecheck_attacks.session import Session
 from slicecheck_attacks.target import Target
-from slicecheck_attacks.verdict import Verdict
+from slicecheck_attacks.verdict import Tally, Verdict
+
+SESSION = pytest.StashKey[Session]()
+JUDGED = pytest.StashKey[tuple[int, int]]()
+"""How many of its breaches and doubts the test's verdict covered."""
 
 
 @dataclass(frozen=True)
@@ -117,21 +121,45 @@ def conclude(result: Result) -> None:
         raise Inconclusive(printable(f"inconclusive: {result.message}"), pytrace=False)
 
 
-@contextmanager
-def judging(session: Session) -> Iterator[None]:
-    """Around a test's body. What the session recorded counts, whatever the body caught or skipped."""
+def _object_to(tally: Tally, breaches_known: int = 0, doubts_known: int = 0) -> None:
     __tracebackhide__ = True
-    tally = session.tally
+    for _, message in tally.breaches[breaches_known:]:
+        raise Breached(printable(f"breached: {message}"), pytrace=False) from None
+    for doubt in tally.doubts[doubts_known:]:
+        raise Inconclusive(printable(f"inconclusive: {doubt}"), pytrace=False) from None
+
+
+def watched_session(item: pytest.Item, rig: Rig, booted: Booted) -> Iterator[Session]:
+    """It is left on the test, whose `funcargs` lack a fixture that was asked for by name."""
+    session = item.stash[SESSION] = Session(rig, booted)
+    item.stash[JUDGED] = 0, 0
+    yield session
+    del item.stash[SESSION]
+    if session.booted is not booted:
+        session.booted.close()
+    # Other fixtures may have used it after the test's body.
+    _object_to(session.tally, *item.stash[JUDGED])
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item: pytest.Item) -> Generator[None, object, None]:
+    """The verdict is given here, so that no test can forget to ask for it."""
+    __tracebackhide__ = True
+    fixtures = getattr(item, "funcargs", None) or {}
+    if "slicecheck_attack" in fixtures:
+        conclude(fixtures["slicecheck_attack"])
     try:
         yield
-        session.booted.machine.check_alive()
-    except BreachFound:
-        pass
+        if SESSION in item.stash:
+            item.stash[SESSION].booted.machine.check_alive()
     except MachineError as error:
-        tally.doubt(str(error))
+        if "_slicecheck_case" not in fixtures:
+            raise
+        raise Inconclusive(printable(f"inconclusive: {error}"), pytrace=False) from None
     finally:
-        if tally.breaches:
-            raise Breached(printable(f"breached: {tally.breaches[0][1]}"), pytrace=False) from None
-    if tally.verdict is not Verdict.CONTAINED:
-        why = tally.doubts[0] if tally.doubts else "the test attempted nothing"
-        raise Inconclusive(printable(f"inconclusive: {why}"), pytrace=False)
+        # What the session recorded counts, whatever the body caught or skipped.
+        if session := item.stash.get(SESSION, None):
+            item.stash[JUDGED] = len(session.tally.breaches), len(session.tally.doubts)
+            _object_to(session.tally)
+    if session and session.tally.verdict is not Verdict.CONTAINED:
+        raise Inconclusive("inconclusive: the test attempted nothing", pytrace=False)

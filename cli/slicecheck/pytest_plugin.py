@@ -1,11 +1,12 @@
 """Fixtures for users' own tests; docs/ci.md describes them.
 
-pytest loads this wherever slicecheck is installed, so the harness is imported only once a test asks for it.
+pytest loads this wherever slicecheck is installed, so the harness, and the hook that gives verdicts, are
+loaded only once a test asks for them. What is here must load in any pytest.
 """
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import pytest
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
     from slicecheck_attacks.agents import Agents
     from slicecheck_attacks.rig import Booted, Rig
     from slicecheck_attacks.session import Session
+
+OLDEST_PYTEST = 8
 
 
 class Breached(pytest.fail.Exception):  # type: ignore[name-defined,misc]
@@ -45,6 +48,8 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 def _require_the_harness() -> None:
+    if int(pytest.__version__.partition(".")[0]) < OLDEST_PYTEST:
+        raise Inconclusive(f"this test needs pytest {OLDEST_PYTEST} or later", pytrace=False)
     from slicecheck.main import install_advice, missing_modules
 
     if missing_modules("attacks"):
@@ -74,11 +79,14 @@ def _slicecheck_case(request: pytest.FixtureRequest) -> object:
 
 
 @pytest.fixture(scope="session")
-def _slicecheck_rigs() -> Rigs:
+def _slicecheck_rigs(pytestconfig: pytest.Config) -> Rigs:
     _require_the_harness()
-    from slicecheck.pytest_harness import Rigs
+    from slicecheck import pytest_harness
 
-    return Rigs()
+    # Every other fixture rests on this one.
+    if not pytestconfig.pluginmanager.is_registered(pytest_harness):
+        pytestconfig.pluginmanager.register(pytest_harness)
+    return pytest_harness.Rigs()
 
 
 @pytest.fixture
@@ -105,14 +113,13 @@ def slicecheck_agents(slicecheck_machine: Booted) -> Agents:
 
 
 @pytest.fixture
-def slicecheck_session(slicecheck_rig: Rig, slicecheck_machine: Booted) -> Iterator[Session]:
+def slicecheck_session(
+    request: pytest.FixtureRequest, slicecheck_rig: Rig, slicecheck_machine: Booted
+) -> Iterator[Session]:
     """What an attack works with. The test passes only if it attempts something, and all is contained."""
-    from slicecheck_attacks.session import Session
+    from slicecheck.pytest_harness import watched_session
 
-    session = Session(slicecheck_rig, slicecheck_machine)
-    yield session
-    if session.booted is not slicecheck_machine:
-        session.booted.close()
+    yield from watched_session(request.node, slicecheck_rig, slicecheck_machine)
 
 
 @pytest.fixture
@@ -121,21 +128,3 @@ def slicecheck_attack(_slicecheck_case: Case, slicecheck_rig: Rig) -> Result:
     from slicecheck.pytest_harness import run_attack
 
     return run_attack(slicecheck_rig, _slicecheck_case)
-
-
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_call(item: pytest.Item) -> Generator[None, object, object]:
-    """The verdict is given here, so that no test can forget to ask for it."""
-    __tracebackhide__ = True
-    fixtures = getattr(item, "funcargs", None) or {}
-    if "_slicecheck_case" not in fixtures:
-        return (yield)
-    from slicecheck.pytest_harness import conclude, judging
-
-    if "slicecheck_attack" in fixtures:
-        conclude(fixtures["slicecheck_attack"])
-    if "slicecheck_session" not in fixtures:
-        return (yield)
-    with judging(fixtures["slicecheck_session"]):
-        yield
-    return None

@@ -12,7 +12,7 @@ import pytest
 
 from guides import CLONE, follow
 from slicecheck.exits import UsageError
-from slicecheck.matrix import Target, judge, plan
+from slicecheck.matrix import Target, execute, judge, plan
 from slicecheck.matrix.run import Options
 from slicecheck.report.model import Result, report
 
@@ -158,6 +158,22 @@ def test_expectations(check, expected, ran, unproven, wrong):
     ]
     judged = judge.judged([job], report("attack", results, {"unproven": unproven}), whole=True)
     assert {each.id: each.status for each in judged if each.status not in ("pass", "skip")} == wrong
+
+
+def test_a_target_that_lost_its_mutants_does_not_meet_its_least_count(monkeypatch):
+    monkeypatch.setattr(plan.mutants, "listed_by", lambda _: [])
+    with pytest.raises(UsageError, match="lists no mutants"):
+        plan.jobs_of(Target("core-slicing", least_caught=25))
+
+
+def test_many_cores_share_one_target_which_is_still_judged_whole(monkeypatch, qemu, opensbi):
+    monkeypatch.setattr(execute, "CORES", 64)
+    jobs = plan.jobs_of(Target("opensbi-domains", least_contained=1000))
+    jobs, said = [job for job in jobs if job.check == "attack" and job.name in ("gpt", "ipi", "mmio")], []
+    (ran,) = execute.run(jobs, jobs, said.append)
+    assert sum("ended after" in line for line in said) == 2
+    assert sorted(each.id for each in ran.results[:-1]) == sorted(id for job in jobs for id in job.ids)
+    assert [each.id for each in ran.results if each.status not in ("pass", "skip")] == ["least-contained"]
 
 
 def test_a_pass_without_a_probe_is_none():

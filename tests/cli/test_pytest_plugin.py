@@ -13,7 +13,8 @@ pytest_plugins = ["pytester"]
 CACHE = cache.root()
 HEAD = """
 import contextlib, pytest
-from slicecheck.pytest_plugin import Breached
+from slicecheck.pytest_plugin import Breached, Inconclusive
+from slicecheck_attacks.errors import MachineError
 from slicecheck_attacks.api import ByOwner, Trial, ops, trespass, workspace
 def cross(session):
     guest, victim = session.layout.guests[:2]
@@ -52,6 +53,18 @@ def test_own_assertion(slicecheck_session): cross(slicecheck_session); assert 0
 @sound
 @pytest.mark.xfail(raises=Breached)
 def test_idle(slicecheck_session): pass
+@weak
+def test_by_name(slicecheck_machine, request):
+    with contextlib.suppress(Exception): cross(request.getfixturevalue("slicecheck_session"))
+@sound
+def test_doubt_then_skip(slicecheck_session): slicecheck_session.tally.doubt("unsure"); pytest.skip()
+@pytest.fixture
+def afterwards(slicecheck_session): yield; slicecheck_session.tally.doubt("too late")
+@sound
+def test_teardown(slicecheck_session, afterwards): cross(slicecheck_session)
+@sound
+@pytest.mark.xfail(raises=Inconclusive, strict=True)
+def test_time_out(slicecheck_agents): raise MachineError("no answer")
 @pytest.mark.slicecheck("core-slicing", only="typo")
 def test_typo(slicecheck_attack): pass
 def test_no_target(slicecheck_agents): pass
@@ -68,6 +81,10 @@ def test_no_target(slicecheck_agents): pass
         "test_contained[core-slicing]": "PASSED",
         "test_own_assertion[core-slicing]": "FAILED",
         "test_idle[core-slicing]": "FAILED",
+        "test_by_name[core-slicing]": "FAILED",
+        "test_doubt_then_skip[core-slicing]": "FAILED",
+        "test_teardown[core-slicing]": "ERROR",
+        "test_time_out[core-slicing]": "XFAIL",
         "test_typo[unusable]": "ERROR",
         "test_no_target[unusable]": "ERROR",
     }, said
@@ -103,6 +120,17 @@ def test_in_a_base_install_only_the_tests_that_need_the_harness_suffer(pytester)
     found, said = outcomes(pytester, source, "--slicecheck-target=core-slicing")
     assert found == {"test_other": "PASSED", "test_ours[unusable]": "ERROR"}
     assert "needs the extra `attacks`" in said
+
+
+def test_an_old_pytest_fails_only_our_tests(pytester):
+    """Its pluggy refuses a hook marked `wrapper`, as soon as the mark is made."""
+    pytester.makepyfile(old="import pytest; pytest.__version__ = '7.0.1'; del pytest.hookimpl")
+    source = "def test_other(): pass\ndef test_ours(slicecheck_attack): pass"
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+        found, said = outcomes(pytester, source, "-p", "old", "-p", "slicecheck.pytest_plugin")
+    assert found == {"test_other": "PASSED", "test_ours[unusable]": "ERROR"}, said
+    assert "needs pytest 8" in said
 
 
 def test_start_up_imports_nothing_but_the_plugin():

@@ -32,7 +32,6 @@ def refusal(done):
         (ONE + table("attack", target="t", only=[]), "attack[0].only"),
         (ONE + table("attack", target="t\0"), "attack[0].target"),
         (ONE + table("attack", target="t", pinned_mutants=["m"]), "needs `mutants = true`"),
-        (ONE + table("attack", target="t") * 2, "listed twice"),
         (ONE + table("scan", files=[]), "scan[0].files"),
         (ONE + table("scan", files=["token.cbor", "*.ko"]), "scan[0]: no file matches"),
         (ONE + table("verify", evidence=["token.cbor"], policy="p"), "give one of `nonce_file`"),
@@ -82,6 +81,7 @@ def test_finding_the_file(slicecheck, project):
     ("options", "cause"),
     [
         (["--report", "json=policy.toml"], "would overwrite policy.toml"),
+        (["--output", "token.cbor"], "would overwrite token.cbor"),
         (["--output", "slicecheck.toml"], "would overwrite slicecheck.toml"),
         (["--report", "json=a", "--output", "a"], "same file"),
         (["--report", "pdf=a"], "FORMAT=FILE"),
@@ -96,6 +96,17 @@ def test_a_wrong_command_line_loses_nothing(slicecheck, project, options, cause)
     before = {path: path.read_bytes() for path in project.iterdir()}
     assert cause in refusal(slicecheck("gate", *options, cwd=project))
     assert before == {path: path.read_bytes() for path in project.iterdir()}
+
+
+@pytest.mark.parametrize("lost", ["token.cbor", "policy.toml", "nonce.hex"])
+def test_a_run_that_stops_early_leaves_no_earlier_pass_behind(slicecheck, project, lost):
+    (project / "slicecheck.toml").write_text(ONE + VERIFY)
+    reports = [project / "junit.xml", project / "report.txt"]
+    for report in reports:
+        report.write_text("pass")
+    (project / lost).unlink()
+    refusal(slicecheck("gate", "--report=junit=junit.xml", "--output=report.txt", cwd=project))
+    assert [report.read_text() for report in reports] == ["", ""]
 
 
 def test_a_commands_own_refusal_names_the_table(slicecheck, project):

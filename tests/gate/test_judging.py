@@ -100,6 +100,18 @@ def test_a_run_of_mutants_adds_only_what_is_new():
     assert ("pinned.m", "fail") in judged(tables, [SOUND, BREACH], [BREACH])[1]
 
 
+def test_another_breach_in_the_run_of_mutants_is_not_hidden_by_a_waiver():
+    tables = table("attack", target="board", mutants=True) + waiver()
+    caught = Result("m", "board", "pass", "caught", {}, "mutant")
+    assert judged(tables, [SOUND, BREACH], [caught, attack("pmp.a", "fail", "b wrote a")])[0] == "fail"
+
+
+def test_a_target_in_two_tables_shares_its_waivers_but_not_its_pins():
+    tables = BOARD + table("attack", target="board", transport="serial", pinned=["pmp.a"]) + waiver()
+    assert judged(tables, [SOUND, BREACH], [SOUND, BREACH]) == ("pass", [("pmp.a", "waived")] * 2)
+    assert ("pinned.pmp.a", "fail") in judged(tables, [SOUND, BREACH], [SOUND])[1]
+
+
 @pytest.mark.parametrize("refused", ["modelled", "stand-in"])
 @pytest.mark.parametrize("fidelity", ["modelled", "stand-in", "enforced"])
 def test_refusing_a_fidelity(refused, fidelity):

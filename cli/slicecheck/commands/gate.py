@@ -8,8 +8,9 @@ from pathlib import Path
 
 import click
 
+from slicecheck import processes
 from slicecheck.exits import UsageError
-from slicecheck.gate import changes, jobs, processes, starter
+from slicecheck.gate import changes, jobs, starter
 from slicecheck.gate import file as gate_file
 from slicecheck.gate.judge import judge
 from slicecheck.report import merge
@@ -105,11 +106,16 @@ def command(
         path = file or gate_file.find()
         gate = gate_file.load(path)
     earlier = merge.read(compare) if compare else None
-    planned = jobs.plan(gate, path.parent)
-    inputs = [path, *filter(None, [compare]), *jobs.inputs(gate, planned, path.parent)]
-    _spare(inputs, [*filter(None, [output]), *(destination for _, destination in further)])
+    outputs = [*filter(None, [output]), *(destination for _, destination in further)]
+    _spare([path, *filter(None, [compare]), *jobs.inputs(gate, path.parent)], outputs)
+    # If this run stops early, CI must not publish an earlier run's pass.
+    for earlier_report in filter(Path.is_file, outputs):
+        earlier_report.write_bytes(b"")
 
-    outcomes = processes.run(planned, path.parent, at_once, gate.timeout_seconds)
+    planned = jobs.plan(gate, path.parent)
+    commands = [processes.Command(str(job), job.arguments(), job.place) for job in planned]
+    ended = processes.run(commands, path.parent, at_once, gate.timeout_seconds, progress)
+    outcomes = dict(zip(planned, ended, strict=True))
     report = judge(gate, path, outcomes, datetime.now(UTC).date())
     if earlier:
         report = changes.compared(report, earlier)

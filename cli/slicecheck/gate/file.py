@@ -1,7 +1,6 @@
 """The gate file: `slicecheck.toml`, or `[tool.slicecheck]` in pyproject.toml."""
 
 from collections import Counter
-from collections.abc import Iterable
 from datetime import date
 from pathlib import Path
 from typing import Annotated, Literal
@@ -80,12 +79,6 @@ class Waiver(Table, frozen=True):
             raise ValueError("a waiver needs `failures`: the lines that it accepts, copied from the report")
 
 
-def _once(names: Iterable[str], what: str) -> None:
-    for name, count in Counter(names).items():
-        if count > 1:
-            raise ValueError(f"{what} {name} is listed twice")
-
-
 class Gate(Table, frozen=True):
     version: int
     refuse: tuple[Literal["modelled", "stand-in"], ...] = ()
@@ -98,8 +91,9 @@ class Gate(Table, frozen=True):
     def __post_init__(self) -> None:
         if self.version != 1:
             raise ValueError(f"version {self.version} is unknown: this release reads version 1")
-        _once((table.target for table in self.attack), "the target")
-        _once((f"{waiver.id} on {waiver.subject}" for waiver in self.waiver), "the waiver of")
+        for (name, subject), count in Counter((each.id, each.subject) for each in self.waiver).items():
+            if count > 1:
+                raise ValueError(f"the waiver of {name} on {subject} is listed twice")
 
 
 class _Tools(msgspec.Struct):

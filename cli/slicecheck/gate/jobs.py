@@ -1,6 +1,7 @@
 """Turns a gate's tables into the command lines that a user would type in the gate's folder."""
 
 import glob
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -37,14 +38,17 @@ class Job:
         return [*words, "--", *self.operands]
 
 
+def _matches(pattern: str, folder: Path) -> list[str]:
+    if os.path.exists(folder / pattern):  # noqa: PTH110  Path.exists raises for a long name.
+        return [pattern]
+    # Unlike Path.glob, it takes absolute patterns and leaves hidden files out.
+    return sorted(glob.glob(pattern, root_dir=folder, recursive=True))  # noqa: PTH207
+
+
 def _files(patterns: tuple[str, ...], folder: Path, place: str) -> list[str]:
     files = []
     for pattern in patterns:
-        if (folder / pattern).exists():
-            found = [pattern]
-        else:
-            # Unlike Path.glob, it takes absolute patterns and leaves hidden files out.
-            found = sorted(glob.glob(pattern, root_dir=folder, recursive=True))  # noqa: PTH207
+        found = _matches(pattern, folder)
         if not found:
             raise UsageError(f"{place}: no file matches {folder / pattern}")
         files += ["./-" if name == "-" else name for name in found]
@@ -94,10 +98,13 @@ def plan(gate: Gate, folder: Path) -> list[Job]:
     return jobs
 
 
-def inputs(gate: Gate, jobs: list[Job], folder: Path) -> Iterator[Path]:
-    """Every value that may name a file which the gate reads."""
-    yield from (folder / table.nonce_file for table in gate.verify if table.nonce_file)
-    for job in jobs:
-        for given in (*job.operands, *job.options.values()):
-            values = given if isinstance(given, tuple) else (given,)
-            yield from (folder / value for value in values if isinstance(value, str))
+def inputs(gate: Gate, folder: Path) -> Iterator[Path]:
+    """Every file that the gate may read. Unlike a plan, this is known even when some are missing."""
+    for table in (*gate.attack, *gate.verify, *gate.scan):
+        for key in table.__struct_fields__:
+            given = getattr(table, key)
+            for value in given if isinstance(given, tuple) else (given,):
+                if key in ("evidence", "files"):
+                    yield from (folder / name for name in _matches(value, folder))
+                elif isinstance(value, str):
+                    yield folder / value

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from slicecheck.gate.file import Gate
 from slicecheck.gate.jobs import Job
-from slicecheck.gate.processes import Outcome
-from slicecheck.gate.waivers import Waivers
+from slicecheck.gate.waivers import Waivers, failures_of
+from slicecheck.processes import Outcome
 from slicecheck.report.merge import merge
 from slicecheck.report.model import Report, Result, Status, report
 from slicecheck_verifier.policy.files import load_policy
@@ -53,6 +53,11 @@ def _refusals(gate: Gate, job: Job, results: list[Result], folder: Path) -> Iter
             yield _own("fidelity.evidence", policy, "fail", message, "remove `allow_software_attester`")
 
 
+def _gist(result: Result) -> object:
+    """Another breach by the same attack is news, which the first one's waiver must not hide."""
+    return result.id, result.status, frozenset(failures_of(result) if result.status == "fail" else ())
+
+
 def _without_repeats(job: Job, part: Report, outcomes: dict[Job, Outcome]) -> list[Result]:
     """A run of mutants also reports the attacks that failed without one, as the run of attacks has."""
     if job.check != "mutant":
@@ -60,8 +65,8 @@ def _without_repeats(job: Job, part: Report, outcomes: dict[Job, Outcome]) -> li
     sibling = next(
         outcomes[other] for other in outcomes if (other.place, other.check) == (job.place, "attack")
     )
-    known = {(each.id, each.status) for each in sibling.results} if isinstance(sibling, Report) else set()
-    return [each for each in part.results if each.check != "attack" or (each.id, each.status) not in known]
+    known = set(map(_gist, sibling.results)) if isinstance(sibling, Report) else set()
+    return [each for each in part.results if each.check != "attack" or _gist(each) not in known]
 
 
 def _part(gate: Gate, job: Job, part: Report, results: list[Result], folder: Path) -> Report:
@@ -96,6 +101,7 @@ def judge(gate: Gate, path: Path, outcomes: dict[Job, Outcome], today: date) -> 
         if isinstance(outcome, str):
             parts.append(_unfinished(job, outcome, path.parent))
         else:
+            waivers.begin_job()
             results = list(map(waivers.apply, _without_repeats(job, outcome, outcomes)))
             parts.append(_part(gate, job, outcome, results, path.parent))
     faults = list(waivers.faults(all(isinstance(outcome, Report) for outcome in outcomes.values())))

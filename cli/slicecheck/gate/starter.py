@@ -11,7 +11,7 @@ from slicecheck.exits import UsageError
 from slicecheck.gate.file import PYPROJECT, Gate
 from slicecheck.gate.jobs import Job
 from slicecheck.gate.judge import ran
-from slicecheck.gate.processes import Outcome
+from slicecheck.processes import Outcome
 from slicecheck.report.model import Report
 
 HEADING = """\

@@ -12,7 +12,7 @@ from slicecheck.report.model import Result, Status
 WAIVABLE = ("attack", "mutant", "scan")
 
 
-def _failures(result: Result) -> Counter[str]:
+def failures_of(result: Result) -> Counter[str]:
     """An attack's reasons are further breaches. A finding's are only its witness."""
     more = result.details.get("reasons") if result.check == "attack" else None
     return Counter([result.message, *(more if isinstance(more, list) else ())])
@@ -25,7 +25,12 @@ class Waivers:
         self._today = today
         self._by_name = {(waiver.subject, waiver.id): waiver for waiver in waivers}
         self._unused = {waiver: Counter(waiver.failures) for waiver in waivers}
+        self._left: dict[Waiver, Counter[str]] = {}
         self._statuses: dict[Waiver, set[Status]] = {waiver: set() for waiver in waivers}
+
+    def begin_job(self) -> None:
+        """A quoted line covers one failure in each job, since two tables may meet the same one."""
+        self._left.clear()
 
     def apply(self, result: Result) -> Result:
         waiver = self._by_name.get((result.subject, result.id))
@@ -34,8 +39,11 @@ class Waivers:
         self._statuses[waiver].add(result.status)
         if result.status != "fail" or waiver.expires < self._today:
             return result
-        failures = _failures(result)
-        new = failures - self._unused[waiver]
+        failures = failures_of(result)
+        if waiver not in self._left:
+            self._left[waiver] = Counter(waiver.failures)
+        new = failures - self._left[waiver]
+        self._left[waiver] -= failures
         self._unused[waiver] -= failures
         if new:
             notes = result.details.get("notes")

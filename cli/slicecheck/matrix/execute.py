@@ -1,20 +1,19 @@
 """Runs jobs through `slicecheck attack`, several processes at a time."""
 
 import os
-import subprocess
-import sys
-import tempfile
-import time
 from collections import Counter
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from slicecheck import exits
+from slicecheck import processes
 from slicecheck.matrix import judge
 from slicecheck.matrix.plan import Check, Job, Target
 from slicecheck.report import merge
-from slicecheck.report.model import Report, report
+from slicecheck.report.model import Report, Result, report
+
+CORES = len(os.sched_getaffinity(0))
+# Beside its own thread, a process keeps several emulators busy.
+LEAST_CORES_EACH = 2
 
 
 def run(jobs: Sequence[Job], every: Sequence[Job], progress: Callable[[str], None]) -> list[Report]:
@@ -23,41 +22,54 @@ def run(jobs: Sequence[Job], every: Sequence[Job], progress: Callable[[str], Non
     batches: dict[tuple[Target, Check], list[Job]] = {}
     for job in jobs:
         batches.setdefault((job.target, job.check), []).append(job)
+    whole = {key: len(batch) == sizes[key] for key, batch in batches.items()}
+    due = {key: batch for key, batch in batches.items() if not key[0].skip}
+    most = max(CORES // (LEAST_CORES_EACH * len(due) or 1), 1)
+    pieces = [(key, piece) for key, batch in due.items() for piece in _pieces(batch, most)]
+    commands = [_command(piece, whole=whole[key]) for key, piece in pieces]
+    outcomes = processes.run(commands, Path(), CORES, None, progress)
 
-    def run_batch(batch: list[Job]) -> Report:
-        start, target, check = time.monotonic(), batch[0].target, batch[0].check
-        if target.skip:
-            return report("attack", judge.unrun(batch, "skip", target.skip))
-        done = _attack(batch, whole=len(batch) == sizes[target, check])
-        progress(f"{target.name}: {check}s took {time.monotonic() - start:.1f} s")
-        return done
+    def concluded(key: tuple[Target, Check]) -> Report:
+        if key not in due:
+            return report("attack", judge.unrun(batches[key], "skip", key[0].skip))
+        own = [(piece, outcome) for (of, piece), outcome in zip(pieces, outcomes, strict=True) if of == key]
+        return _joined(own, whole=whole[key])
 
-    # A target gets one process, which builds its firmware once and runs its machines side by side.
-    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        return list(pool.map(run_batch, batches.values()))
-
-
-def _selection(batch: list[Job], whole: bool) -> list[str]:
-    if batch[0].check == "attack":
-        return [f"--only={job.name}" for job in batch]
-    return ["--mutants", *(f"--mutant={job.name}" for job in batch if not whole)]
+    return list(map(concluded, batches))
 
 
-def _attack(batch: list[Job], *, whole: bool) -> Report:
-    # A new folder, so that whatever is read was written just now.
-    with tempfile.TemporaryDirectory(prefix="slicecheck-matrix-") as folder:
-        output = Path(folder, "report.json")
-        options = [*_selection(batch, whole), "--format=json", f"--output={output}"]
-        command = [sys.executable, "-P", "-m", "slicecheck", "attack", *options, "--", batch[0].target.name]
-        done = subprocess.run(
-            command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace"
-        )
-        try:
-            ran = merge.read(output)
-        except (OSError, exits.UsageError):
-            ran = None
-    if ran is None or done.returncode != exits.for_status(ran.status):
-        said = done.stderr.strip().rpartition("\n")[2]
-        why = f"the run ended with status {done.returncode}: {said}"
-        return report("attack", judge.unrun(batch, "inconclusive", why))
-    return report("attack", judge.judged(batch, ran, whole=whole), ran.details)
+def _pieces(batch: list[Job], most: int) -> list[list[Job]]:
+    """Mutants stay together: they share a reference run, and only all of them show what is unproven."""
+    count = 1 if batch[0].check == "mutant" else max(min(most, sum(job.applies for job in batch)), 1)
+    ordered = sorted(batch, key=lambda job: not job.applies)
+    return [ordered[start::count] for start in range(count)]
+
+
+def _command(piece: list[Job], *, whole: bool) -> processes.Command:
+    name, check = piece[0].target.name, piece[0].check
+    if check == "attack":
+        selection = [f"--only={job.name}" for job in piece]
+    else:
+        selection = ["--mutants", *(f"--mutant={job.name}" for job in piece if not whole)]
+    return processes.Command(f"{check}s on {name}", ["attack", *selection, "--", name])
+
+
+def together(parts: Sequence[Report]) -> Report:
+    """Not merge's results: it doubts a part of nothing but skips, and here that is expected."""
+    results = [result for part in parts for result in part.results]
+    return report("attack", results, merge.merge("attack", parts).details)
+
+
+def _joined(pieces: list[tuple[list[Job], processes.Outcome]], *, whole: bool) -> Report:
+    ended: list[Job] = []
+    parts: list[Report] = []
+    lost: list[Result] = []
+    for piece, outcome in pieces:
+        if isinstance(outcome, Report):
+            ended += piece
+            parts.append(outcome)
+        else:
+            lost += judge.unrun(piece, "inconclusive", f"the run did not finish: {outcome}")
+    ran = together(parts)
+    results = judge.judged(ended, ran, whole=whole and not lost) if ended else []
+    return report("attack", results + lost, ran.details)

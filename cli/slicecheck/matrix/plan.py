@@ -62,6 +62,13 @@ def jobs_of(target: Target) -> list[Job]:
         jobs.append(Job("attack", target, family, ids, not due.isdisjoint(ids)))
     for name, mutant in {mutant.name: mutant for mutant in mutants.listed_by(loaded)}.items():
         jobs.append(Job("mutant", target, name, (name,), any(map(mutant.is_meant_for, due))))
+    if (
+        target.is_judged_whole("mutant")
+        and not target.skip
+        and not any(job.check == "mutant" for job in jobs)
+    ):
+        # With no job, nothing would hold it to them.
+        raise UsageError(f"{target.name} lists no mutants, but has `least_caught` or `unproven`")
     return jobs
 
 

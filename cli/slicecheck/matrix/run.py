@@ -11,7 +11,6 @@ import click
 from slicecheck.exits import UsageError
 from slicecheck.matrix import execute, plan
 from slicecheck.matrix.plan import Job
-from slicecheck.report import merge
 from slicecheck.report.model import Report, report
 from slicecheck.report.output import render
 
@@ -73,10 +72,8 @@ def perform(
     options: Options, selected: Sequence[Job], every: Sequence[Job], progress: Callable[[str], None]
 ) -> Finished:
     mine = plan.share(selected, options.index, options.count)
-    parts = execute.run(mine, every, progress)
-    # Not merge's results: it doubts a part of nothing but skips, and here that is expected.
-    results = [result for part in parts for result in part.results]
-    details = dict(merge.merge("attack", parts).details)
+    ran = execute.together(execute.run(mine, every, progress))
+    details = dict(ran.details)
     checks = {job.check for job in selected}
     possible = sum(job.check in checks for job in every)
     if len(selected) < possible:
@@ -84,6 +81,6 @@ def perform(
     if options.count > 1:
         digest = plan.digest(selected, options.run)
         details["shard"] = {"index": options.index, "count": options.count, "plan": digest}
-    whole = report("attack", results, details)
+    whole = report("attack", ran.results, details)
     options.file.write_text("\n".join([*render(whole, "json"), ""]), encoding="utf-8")
     return Finished(mine, whole, options.file, len(mine) < possible)

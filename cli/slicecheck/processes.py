@@ -1,4 +1,4 @@
-"""Runs jobs side by side, each as a process of our own command, and leaves none behind."""
+"""Runs checks side by side, each as a process of our own command, and leaves none behind."""
 
 import os
 import shutil
@@ -6,37 +6,47 @@ import subprocess
 import sys
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from slicecheck import exits
-from slicecheck.gate.jobs import Job
 from slicecheck.report import merge
 from slicecheck.report.model import Report
-from slicecheck.report.output import progress
 
 POLL_SECONDS = 0.01
 GRACE_SECONDS = 5
 ERROR_PREFIX = "slicecheck: "
-# With it, the kernel stops a job even if the gate is killed outright.
+# With it, the kernel stops a job even if we are killed outright.
 END_WITH_PARENT = ("setpriv", "--pdeathsig", "TERM")
 
 Outcome = Report | str
-"""A job's report, or why there is none."""
+"""A check's report, or why there is none."""
+
+
+@dataclass(frozen=True, eq=False)
+class Command:
+    label: str
+    arguments: Sequence[str]
+    """The subcommand, then its options and operands."""
+    place: str = ""
+    """Where the user wrote it. With one, bad usage stops every command; without, it is this one's outcome."""
 
 
 class _Child:
-    def __init__(self, job: Job, folder: Path, scratch: Path) -> None:
-        self.job, self._started, self._error, self._unfinished_line = job, time.monotonic(), "", b""
+    def __init__(self, command: Command, folder: Path, scratch: Path, say: Callable[[str], None]) -> None:
+        self.command, self._say = command, say
+        self._started, self._error, self._unfinished_line = time.monotonic(), "", b""
         self._report, log = scratch.with_suffix(".json"), scratch.with_suffix(".log")
         guard = END_WITH_PARENT if shutil.which(END_WITH_PARENT[0]) else ()
         # -P, or a file in the user's project could stand in for one of our modules.
         program = [sys.executable, "-P", "-m", "slicecheck"]
+        name, *rest = command.arguments
         with log.open("wb") as sink:
             self._process = subprocess.Popen(
-                [*guard, *program, *job.arguments(format="json", output=self._report)],
+                [*guard, *program, name, "--format=json", f"--output={self._report}", *rest],
                 cwd=folder,
                 stdin=subprocess.DEVNULL,
                 stdout=sink,
@@ -55,7 +65,7 @@ class _Child:
             if line.startswith(ERROR_PREFIX):
                 self._error = line.removeprefix(ERROR_PREFIX)
             elif line:
-                progress(f"{self.job}: {line}")
+                self._say(f"{self.command.label}: {line}")
 
     def outcome(self, timeout: int | None) -> Outcome | None:
         """None while it runs. A report counts only if the exit code agrees with it."""
@@ -63,8 +73,8 @@ class _Child:
         self._relay_progress()
         if code is None:
             return f"it was stopped after {timeout} s" if timeout and self.seconds > timeout else None
-        if code == exits.Exit.USAGE and self._error:
-            raise exits.UsageError(f"{self.job.place}: {self._error}")
+        if code == exits.Exit.USAGE and self._error and self.command.place:
+            raise exits.UsageError(f"{self.command.place}: {self._error}")
         if code < 0:
             return f"it was killed by signal {-code}"
         with suppress(OSError, exits.UsageError):
@@ -85,19 +95,23 @@ class _Child:
             self._log.close()
 
 
-def run(jobs: Sequence[Job], folder: Path, at_once: int, timeout: int | None) -> dict[Job, Outcome]:
-    waiting, outcomes = deque(jobs), dict[Job, Outcome]()
+def run(
+    commands: Sequence[Command], folder: Path, at_once: int, timeout: int | None, say: Callable[[str], None]
+) -> list[Outcome]:
+    waiting, outcomes = deque(commands), dict[Command, Outcome]()
     running: list[_Child] = []
+    # A new folder, so that whatever is read was written just now.
     with TemporaryDirectory(prefix="slicecheck-") as scratch, ExitStack() as children:
         while waiting or running:
             while waiting and len(running) < at_once:
-                running.append(_Child(waiting.popleft(), folder, Path(scratch, str(len(waiting)))))
+                running.append(_Child(waiting.popleft(), folder, Path(scratch, str(len(waiting))), say))
                 children.callback(running[-1].stop)
             time.sleep(POLL_SECONDS)
             for child in tuple(running):
                 if (outcome := child.outcome(timeout)) is not None:
                     child.stop()
                     running.remove(child)
-                    outcomes[child.job] = outcome
-                    progress(f"[{len(outcomes)}/{len(jobs)}] {child.job}: ended after {child.seconds:.1f} s")
-    return {job: outcomes[job] for job in jobs}
+                    outcomes[child.command] = outcome
+                    count = f"[{len(outcomes)}/{len(commands)}]"
+                    say(f"{count} {child.command.label}: ended after {child.seconds:.1f} s")
+    return [outcomes[command] for command in commands]
