@@ -94,6 +94,9 @@ def test_the_demo_lays_out_every_section(show, demo, width, scheme):
     assert page.locator("#gadgets .witness b").all_inner_texts() == ["source", "branch", "access"]
     failed = page.locator(".claims th:has(.fail)").all_inner_texts()
     assert [text.split()[0] for text in failed] == ["nonce", "image"]
+    assert "passes when the fault is caught" in page.locator("header").inner_text()
+    assert "the demo planted" in page.locator("#waivers").inner_text()
+    assert page.locator("#changes th").all_text_contents() == ["Result", "Real firmware", "Mutant"]
 
 
 def test_histograms_stand_apart_only_where_the_cache_leaks(show, demo):
@@ -188,6 +191,12 @@ def test_a_detail_of_the_wrong_shape_is_named_and_hides_no_failure(show):
     page = show(report("attack", [result], {"layouts": [1], "changes": "none"}))
     card = page.locator("#problems").inner_text()
     assert all(words in card for words in ["it crossed", "look here", *(f"`{key}`" for key in wrong)])
+
+
+def test_a_run_of_skips_says_why_it_is_not_green(show):
+    page = show(report("attack", [Result("pmp.x", "t", "skip", "not applicable")]))
+    assert "nothing passed" in page.locator("#problems").inner_text()
+    assert page.locator("#about").count() == 0
 
 
 def test_a_big_report_stays_small_and_says_what_it_leaves_out(show):

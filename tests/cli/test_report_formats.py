@@ -13,6 +13,7 @@ from sarif_pydantic import Sarif
 
 from scanning import MASK, assemble, lookup, undecodable
 from slicecheck.report import markdown, merge
+from slicecheck.report.html import shapes
 from slicecheck.report.model import Result, report
 from slicecheck.report.output import RENDERERS
 from slicecheck_verifier.policy.files import policy_text
@@ -120,6 +121,33 @@ def test_the_schema_can_refuse(validator, fault):
     assert validator.is_valid(stored)
     stored["results"][0] |= fault
     assert not validator.is_valid(stored)
+
+
+@pytest.mark.parametrize("name", shapes.Details.__struct_fields__)
+def test_the_schema_types_every_detail_that_the_page_draws(validator, name):
+    least = {"probes": 1, "fidelity": "enforced", "caught_by": [], "reasons": []}
+    least |= {"entries": [], "function": None, "address": None}
+
+    def fits(details):
+        results = [Result("x", "t", "fail", "m", details, c) for c in ("attack", "mutant", "verify", "scan")]
+        return validator.is_valid(json.loads(rendered(report("gate", results), "json")))
+
+    assert fits(least)
+    assert not fits(least | {name: [7]})
+
+
+def test_a_rejected_token_says_what_to_look_at(slicecheck, folder):
+    done = slicecheck(
+        "verify", "token.cbor", "junk.cbor", "--policy", "policy.toml", "--nonce", "ab" * 8, cwd=folder
+    )
+    stale, junk = (line for line in done.stdout.splitlines() if "advice:" in line)
+    assert "replay" in stale
+    assert "a whole token" in junk
+
+
+def test_markdown_names_unproven_attacks():
+    whole = report("attack", [Result("m", "t", "pass", "caught", {}, "mutant")], {"unproven": ["pmp.x"]})
+    assert "no mutant breaches them:\n\n    pmp.x" in rendered(whole, "markdown")
 
 
 def test_a_long_report_is_still_json():

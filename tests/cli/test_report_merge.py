@@ -4,6 +4,7 @@ import pytest
 
 from slicecheck.exits import UsageError
 from slicecheck.report import merge
+from slicecheck.report.html.shapes import Details, RunDetails
 from slicecheck.report.model import Result, report
 from slicecheck.report.output import RENDERERS
 
@@ -48,6 +49,24 @@ def test_the_status_of_the_whole_lasts_through_another_merge(tmp_path, parts, st
     assert whole.status == status
     again = merge.read(saved(tmp_path / "whole.json", whole))
     assert merge.merge("attack", [again, part("pass")]).status == status
+
+
+def test_a_number_that_cannot_be_written_back_is_refused(tmp_path):
+    (path := tmp_path / "r.json").write_text(stored(part("pass", seconds=1.5)).replace("1.5", "1e999"))
+    with pytest.raises(UsageError, match="1e999 is too large"):
+        merge.read(path)
+
+
+@pytest.mark.parametrize(
+    "wrong", [None, 10**400, "\ud800", [[1]], {"\ud800": [[1, 1]]}], ids=lambda v: type(v).__name__
+)
+def test_details_of_any_type_leave_a_failure_in_every_format(tmp_path, wrong):
+    details = dict.fromkeys([*Details.__struct_fields__, "underlying", "address", "source", "shape"], wrong)
+    results = [Result("x", "t", "fail", "it crossed", details, c) for c in ("attack", "mutant", "scan")]
+    whole = report("gate", results, dict.fromkeys(RunDetails.__struct_fields__, wrong))
+    merged = merge.merge("gate", [merge.read(saved(tmp_path / "r.json", whole)), part("pass")])
+    for render in RENDERERS.values():
+        assert b"it crossed" in "\n".join(render(merged)).encode()
 
 
 def test_shards_can_be_merged_in_steps():

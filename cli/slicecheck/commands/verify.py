@@ -1,5 +1,6 @@
 """`slicecheck verify`: check evidence against a policy."""
 
+import gc
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from datetime import UTC, datetime
@@ -11,7 +12,7 @@ import click
 from msgspec import structs
 
 from slicecheck.exits import UsageError
-from slicecheck.report.claims import comparison
+from slicecheck.report.advice import for_rejection
 from slicecheck.report.model import Result, Status, report
 from slicecheck.report.output import finish, report_options, ticker
 from slicecheck_verifier.appraise import appraise, challenge_for
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 MAX_KEY_SIZE = 1 << 16
 TOKENS_COMPARED = 20
 """The first so many have their claims in the report."""
+FORMATS_WITH_CLAIMS = ("json", "html")
 
 
 def _nonce(nonce: str | None, no_freshness: bool) -> bytes | None:
@@ -56,7 +58,7 @@ def _outcome(verdict: Verdict, fresh: bool) -> tuple[Status, str, dict[str, obje
     }
     if not verdict.passed:
         rules = dict.fromkeys(reason.rule for reason in verdict.reasons)
-        return "fail", f"rejected: {', '.join(rules)}", details
+        return "fail", f"rejected: {', '.join(rules)}", details | {"advice": for_rejection(rules)}
     message = f"workload {verdict.workload!r} on release {verdict.firmware!r}"
     if verdict.is_slice:
         message += ", every core confined"
@@ -174,6 +176,7 @@ def command(
     Example:
       slicecheck verify token.cbor --policy policy.toml --nonce "$(cat nonce.hex)"
     """
+    gc.freeze()  # Or Python, as it ends, would walk all that was imported.
     challenge = _nonce(nonce, no_freshness)
     rules = load_policy(policy)
     paths, empty = _find(evidence)
@@ -188,7 +191,10 @@ def command(
         Result("evidence", path, *_outcome(verdict, challenge is not None), "verify")
         for path, verdict in zip(paths, verdicts, strict=True)
     ]
-    for index, result in enumerate(results[:TOKENS_COMPARED]):
-        claims = comparison(held[result.subject], verdicts[index].reasons, rules, challenge, now)
-        results[index] = structs.replace(result, details=result.details | claims)
+    if output_format in FORMATS_WITH_CLAIMS:
+        from slicecheck.report.claims import comparison  # It appraises each token again.
+
+        for index, result in enumerate(results[:TOKENS_COMPARED]):
+            claims = comparison(held[result.subject], verdicts[index].reasons, rules, challenge, now)
+            results[index] = structs.replace(result, details=result.details | claims)
     finish(report("verify", results + empty), output_format, output)

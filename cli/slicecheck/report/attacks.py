@@ -2,6 +2,7 @@
 
 import msgspec
 
+from slicecheck.report.advice import MISSED_MUTANT
 from slicecheck.report.layouts import plain_layout
 from slicecheck.report.model import Result, Status
 from slicecheck_attacks.crossing import locate
@@ -76,6 +77,7 @@ def mutant_result(subject: str, result: MutantResult) -> Result:
         message = f"not caught, but {', '.join(result.undecided)} could not decide"
         details["reasons"] = [doubt for each in result.results for doubt in each.tally.doubts[:1]]
         return Result(mutant.name, subject, "inconclusive", message, details, "mutant")
+    details["advice"] = MISSED_MUTANT
     return Result(mutant.name, subject, "fail", "missed: every attack was still contained", details, "mutant")
 
 

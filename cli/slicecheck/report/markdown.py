@@ -48,6 +48,8 @@ def _whole(report: Report, verbose: bool) -> Iterator[str]:
         changes = wording.changes(report)
         yield from ("", f"Changed since the earlier report: {len(changes) or 'nothing'}", *_block(changes))
     yield from _listing([line for line in shown if line.status not in ("fail", "inconclusive")])
+    if unproven := list(map(str, wording.listed(report.details, "unproven"))):
+        yield from ("", "Unproven, since no mutant breaches them:", *_block(unproven))
     if notes := list(wording.further_lines(report.details)):
         yield from ("", "Notes:", *_block(notes))
 

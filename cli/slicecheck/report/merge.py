@@ -1,6 +1,7 @@
 """Reads JSON reports, and joins several into one."""
 
 import json
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Any, NoReturn
@@ -37,6 +38,13 @@ def _refuse(constant: str) -> NoReturn:
     raise ValueError(f"{constant} is not JSON")
 
 
+def _finite(text: str) -> float:
+    """1e999 would be written back as Infinity, which no JSON reader takes."""
+    if not math.isfinite(number := float(text)):
+        raise ValueError(f"the number {text:.20} is too large")
+    return number
+
+
 def _unique(pairs: list[tuple[str, object]]) -> dict[str, object]:
     """A second `results` or `status` would silently replace the first."""
     members = dict(pairs)
@@ -62,7 +70,7 @@ def read(path: Path) -> Report:
         raise UsageError(f"{path} is larger than {LIMIT_MIB} MiB, the limit for a report")
     try:
         # Unlike msgspec, `json` takes a byte order mark, UTF-16, and file names that are not UTF-8.
-        document = json.loads(data, parse_constant=_refuse, object_pairs_hook=_unique)
+        document = json.loads(data, parse_constant=_refuse, parse_float=_finite, object_pairs_hook=_unique)
         if not isinstance(document, dict) or "schema" not in document:
             raise ValueError("it has no `schema`")
         if (version := document["schema"]) != SCHEMA_VERSION:

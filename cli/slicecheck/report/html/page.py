@@ -11,6 +11,7 @@ import msgspec
 from slicecheck.report.html import histogram, picture
 from slicecheck.report.html.shapes import Breach, Details, Layout, RunDetails
 from slicecheck.report.model import Report, Result
+from slicecheck.report.wording import with_cause
 
 ORDER = ("fail", "inconclusive", "waived", "pass", "skip")
 MOST_CARDS, MOST_FIGURES, MOST_ROWS, MOST_TARGETS = 100, 24, 1000, 32
@@ -100,11 +101,11 @@ class Page:
         self.report, self.details = report, _read(report.details, RunDetails)
         counts = Counter[str](result.status for result in report.results)
         self.counts = {status: counts[status] for status in ORDER if counts[status]}
-        own = _worst_first(map(Entry, report.results))
+        own = _worst_first(map(Entry, with_cause(report)))
         self._entries = own + _worst_first(_underlying(own))
 
         self.results = first(own, MOST_ROWS)
-        problems = own[: counts["fail"] + counts["inconclusive"]]
+        problems = [entry for entry in own if entry.result.status in ("fail", "inconclusive")]
         self.problems = first(_in_turns(problems), MOST_CARDS)
         self.mutants = first((e for e in self._entries if e.result.check == "mutant"), MOST_ROWS)
         self.channels = first(self._having("timings"), MOST_FIGURES)
