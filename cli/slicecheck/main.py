@@ -82,7 +82,11 @@ class LazyGroup(click.Group):
                 return click.Command(cmd_name)
             raise exits.UsageError(f"`{cmd_name}` needs the extra `{extra}`: {install_advice(extra)}")
         command: click.Command = importlib.import_module(f"slicecheck.commands.{cmd_name}").command
-        if ctx.resilient_parsing and extra == "attacks":
+        if (
+            ctx.resilient_parsing
+            and (extra == "attacks" or cmd_name == "gate")
+            and not missing_modules("attacks")
+        ):
             importlib.import_module("slicecheck.completion").attach(command)
         return command
 

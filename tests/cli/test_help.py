@@ -95,6 +95,7 @@ SHELLS = {
     [
         ("att", {"attack"}),
         ("attack core-s", {"core-slicing"}),
+        ("gate --init core-s", {"core-slicing"}),
         ("attack core-slicing --only pmp.foreign-l", {"pmp.foreign-load"}),
         ("build tf-a --mutant r", {"realm-memory-open", "root-memory-open"}),
     ],
@@ -120,6 +121,7 @@ def test_completion_in_a_base_install(tmp_path):
     assert complete("", tmp_path, base) == [f"plain,{name}" for name in COMMANDS]
     assert complete("verify --pol", tmp_path, base) == ["plain,--policy"]
     assert complete("attack co", tmp_path, base) == []
+    assert complete("gate --init co", tmp_path, base) == []
 
 
 def test_completion_falls_back_to_files_and_offers_no_shell_syntax(tmp_path):

@@ -95,6 +95,12 @@ def test_a_matrix_that_checks_nothing_is_red(tmp_path, targets, cause):
     assert (code, cause in said) == (1, True), said
 
 
+def test_a_second_call_cannot_replace_the_first_ones_targets(tmp_path):
+    (tmp_path / "noxfile.py").write_text("from slicecheck.matrix import *\n" + "add_sessions('tf-a')\n" * 2)
+    done = subprocess.run([sys.executable, "-m", "nox", "-l"], cwd=tmp_path, capture_output=True, text=True)
+    assert (done.returncode != 0, "call add_sessions once" in done.stderr) == (True, True)
+
+
 def test_sessions_that_nox_would_run_apart_are_refused(tmp_path):
     code, _, said = nox(tmp_path, "'tf-a'", "-s", "matrix", "-t", "pmp", "--no-dependencies")
     assert (code, "leave out --parallel" in said) == (1, True), said

@@ -84,6 +84,7 @@ def test_finding_the_file(slicecheck, project):
         (["--output", "token.cbor"], "would overwrite token.cbor"),
         (["--output", "slicecheck.toml"], "would overwrite slicecheck.toml"),
         (["--report", "json=a", "--output", "a"], "same file"),
+        (["--report", "json=-"], "use --format"),
         (["--report", "pdf=a"], "FORMAT=FILE"),
         (["--report", "json=nowhere/a"], "does not exist"),
         (["--compare", "policy.toml"], "not a JSON report"),

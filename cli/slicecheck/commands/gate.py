@@ -24,6 +24,8 @@ def _further_report(text: str) -> tuple[str, Path]:
     name, _, file = text.partition("=")
     if name not in RENDERERS or not file:
         raise ValueError(f"expected FORMAT=FILE with one of {', '.join(RENDERERS)}, found {text!r}")
+    if file == "-":
+        raise ValueError("for standard output, use --format")
     path = Path(file)
     if path.is_dir() or not path.parent.is_dir():
         raise ValueError(

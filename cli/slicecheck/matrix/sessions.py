@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 
 import nox
+import nox.registry
 
 from slicecheck import exits
 from slicecheck.matrix import plan, run
@@ -28,6 +29,9 @@ def built_in_targets(*expected: Target) -> list[Target]:
 
 def add_sessions(*targets: str | Path | Target) -> None:
     """Adds `matrix` and `mutants` to the noxfile. Paths start at its folder."""
+    if SUMMARY in nox.registry.get():
+        # nox would keep the later sessions, and the earlier targets would silently go unchecked.
+        raise ValueError("call add_sessions once, with every target")
     state = _Matrix([each if isinstance(each, Target) else Target(str(each)) for each in targets])
 
     def matrix(session: nox.Session, target: str, family: str) -> None:
