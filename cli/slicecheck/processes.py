@@ -1,6 +1,7 @@
 """Runs checks side by side, each as a process of our own command, and leaves none behind."""
 
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -80,8 +81,16 @@ class _Child:
         with suppress(OSError, exits.UsageError):
             report = merge.read(self._report)
             if code == exits.for_status(report.status):
-                return report
+                return self._with_replay(report)
         return self._error or f"it exited with {code}, and left no report that agrees"
+
+    def _with_replay(self, report: Report) -> Report:
+        """Whoever reads a red build never typed the command behind it."""
+        again = shlex.join(["slicecheck", *self.command.arguments])
+        for result in report.results:
+            if result.status in ("fail", "inconclusive") and not result.details.get("replay"):
+                result.details["replay"] = again
+        return report
 
     def stop(self) -> None:
         """SIGTERM lets it stop its emulators and compilers."""

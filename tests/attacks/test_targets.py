@@ -38,6 +38,7 @@ def test_a_breach_says_what_crossed(slicecheck):
     done = slicecheck("attack", "core-slicing", "--mutant", "page-too-large", "--only", "pmp.foreign-store")
     assert done.returncode == 1
     assert "a (hart 1) wrote 0x80600000 in b" in done.stdout
+    assert "with the mutant page-too-large" in done.stdout
 
 
 def test_the_layout_is_the_oracle_and_not_the_firmware(slicecheck, tmp_path):

@@ -52,6 +52,14 @@ def test_rejected_evidence_fails_and_the_change_is_shown(gate, project):
     assert (gated.code, gated.report["details"]["changes"]) == (1, [change])
 
 
+def test_a_failure_has_a_command_that_shows_it_again(gate, slicecheck, project):
+    (project / "nonce.hex").write_text("ab" * 16)
+    program, *arguments = shlex.split(gate(VERIFY).having("fail")["evidence"]["details"]["replay"])
+    done = slicecheck(*arguments, cwd=project)
+    assert (program, done.returncode) == ("slicecheck", 1)
+    assert "rejected: nonce" in done.stdout
+
+
 def test_the_software_attester_is_a_stand_in(gate):
     gated = gate('refuse = ["stand-in"]\n' + VERIFY)
     assert (gated.code, list(gated.having("fail"))) == (1, ["fidelity.evidence"])

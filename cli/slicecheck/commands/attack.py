@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 
 from slicecheck.exits import UsageError
-from slicecheck.report.attacks import attack_result, campaign_results
+from slicecheck.report.attacks import attack_result, campaign_results, naming_mutant
 from slicecheck.report.layouts import layouts
 from slicecheck.report.model import Report, report
 from slicecheck.report.output import finish, progress, report_options, throttled, ticker
@@ -47,8 +47,6 @@ def _try_mutants(target: Target, attacks: list[Attack], names: tuple[str, ...], 
     tick = ticker(len(chosen))
     campaign = mutation.run(target, attacks, chosen, settings, lambda result: tick(result.mutant.name))
     unproven = [] if names else campaign.unproven
-    if unproven:
-        progress(f"unproven, since no mutant breaches them: {', '.join(unproven)}")
     return report("attack", campaign_results(target.name, campaign), {"unproven": unproven} | layouts(target))
 
 
@@ -136,4 +134,4 @@ def command(
     patch = mutants.find(target, mutant_names[0]) if mutant_names else None
     rig = replace(Rig.build(target, patch), settings=settings, report_progress=throttled())
     save = partial(replay.save, replays, rig, patch, list(map(Path, attack_files)))
-    finish(_attack(rig, attacks, save), output_format, output)
+    finish(naming_mutant(_attack(rig, attacks, save), patch), output_format, output)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from slicecheck.report.attacks import attack_result
+from slicecheck.report.attacks import attack_result, naming_mutant
 from slicecheck.report.layouts import layouts
 from slicecheck.report.model import report
 from slicecheck.report.output import finish, progress, report_options
@@ -26,4 +26,4 @@ def command(file: Path, output_format: str, output: Path | None) -> None:
     saved, rig, attack = replay.load(file)
     progress(f"replaying: {saved.breach}")
     results = [attack_result(rig.target.name, result) for result in runner.run(rig, [attack])]
-    finish(report("replay", results, layouts(rig.target)), output_format, output)
+    finish(naming_mutant(report("replay", results, layouts(rig.target)), saved.mutant), output_format, output)

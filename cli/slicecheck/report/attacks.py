@@ -4,7 +4,8 @@ import msgspec
 
 from slicecheck.report.advice import MISSED_MUTANT
 from slicecheck.report.layouts import plain_layout
-from slicecheck.report.model import Result, Status
+from slicecheck.report.model import Report, Result, Status
+from slicecheck_attacks.build.mutants import Mutant
 from slicecheck_attacks.crossing import locate
 from slicecheck_attacks.mutation import Campaign, MutantResult
 from slicecheck_attacks.runner import AttackResult
@@ -59,6 +60,14 @@ def attack_result(subject: str, result: AttackResult, replay: str | None = None)
         remarks += [f"control: {basis}" for basis in sorted(tally.bases) if basis != "owner"]
         status, message = "pass", f"contained ({', '.join(remarks)})"
     return Result(attack.id, subject, status, message, details, "attack")
+
+
+def naming_mutant(whole: Report, mutant: Mutant | None) -> Report:
+    """Or a saved report would read as one about the real firmware."""
+    if mutant is None:
+        return whole
+    note = f"{whole.results[0].subject} was weakened on purpose, with the mutant {mutant.name}"
+    return msgspec.structs.replace(whole, details=whole.details | {"notes": [note]})
 
 
 def mutant_result(subject: str, result: MutantResult) -> Result:

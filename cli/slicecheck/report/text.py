@@ -64,6 +64,8 @@ def lines(report: Report, verbose: bool = False) -> Iterator[str]:
         yield from _matrix(matrix)
     yield from [""] if matrices else ()
     yield from map(printable, wording.further_lines(report.details))
+    if unproven := wording.listed(report.details, "unproven"):
+        yield printable(f"unproven, since no mutant breaches them: {', '.join(map(str, unproven))}")
     if "changes" in report.details:
         changes = wording.changes(report)
         yield f"changed since the earlier report: {len(changes) or 'nothing'}"

@@ -58,7 +58,7 @@ def finding(
     message = (
         f"{kind} can be bypassed to {verb} {place}"
         + (leak and f", and {leak}")
-        + f" (and {others} more accesses)" * bool(others)
+        + f" (and {others} more access{'es' * (others > 1)})" * bool(others)
     )
     fix = (
         "Mask the index after the check, as array_index_nospec does"
