@@ -14,10 +14,10 @@ from pathlib import Path
 from _masks import Masks
 from _real_inputs import package_of, real_inputs
 from _scan_cost import cost
-from slicecheck_scan.scan import scan
 
 from slicecheck_scan.findings import Finding, Scan, Scope
 from slicecheck_scan.load import Loaded, load
+from slicecheck_scan.scan import scan
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 import litmus

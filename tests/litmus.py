@@ -112,10 +112,9 @@ def compiled(build: Build) -> Compiled:
 
 def flagged(cases: Compiled) -> dict[str, list[str]]:
     """By case: the gating findings that a scan with the default settings reaches from it."""
-    from slicecheck_scan.scan import scan
-
     from slicecheck_scan.findings import Entry, Scope
     from slicecheck_scan.load import load
+    from slicecheck_scan.scan import scan
 
     program = load([cases.path]).program
     addresses = {function.name: address for address, function in program.functions.items()}
