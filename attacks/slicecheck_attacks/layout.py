@@ -80,6 +80,12 @@ class Layout(Table, frozen=True, dict=True):
     """The memory from which the platform makes slices."""
     address_bits: Annotated[int, msgspec.Meta(ge=32, le=52)] | None = None
     """The machine has nothing at or above two to this power."""
+    threads_per_core: Annotated[int, msgspec.Meta(gt=0, le=MAX_CORES)] = 1
+    """So many consecutive cores are threads of one physical core."""
+    shares_cores: bool = False
+    """Whether domains take turns on a core by design."""
+    stub: tuple[str, ...] = ("*",)
+    """Patterns for the firmware's functions that may run on a guest's core."""
 
     def __post_init__(self) -> None:
         for problem in self._problems():
@@ -92,6 +98,8 @@ class Layout(Table, frozen=True, dict=True):
             + [f"core {core}" for domain in self.domains for core in domain.cores + domain.reserved_cores]
         )
         yield from (f"{name} is listed twice" for name, count in listed.items() if count > 1)
+        if self.cores % self.threads_per_core:
+            yield f"{self.cores} cores cannot be grouped by threads_per_core = {self.threads_per_core}"
         for domain in self.domains:
             if (domain.role == "firmware") != (not domain.cores) or bool(domain.cores) != bool(
                 domain.privilege
@@ -137,6 +145,11 @@ class Layout(Table, frozen=True, dict=True):
     def domain_on(self, core: int) -> Domain | None:
         return next((domain for domain in self.domains if core in domain.cores), None)
 
+    def siblings(self, core: int) -> range:
+        """The threads of its physical core, itself included."""
+        first = core - core % self.threads_per_core
+        return range(first, first + self.threads_per_core)
+
     def owner_of(self, address: int) -> Domain | None:
         """Whose memory this is."""
         return next((d for d in self.domains if any(address in memory for memory in d.memory)), None)
@@ -179,7 +192,9 @@ class Layout(Table, frozen=True, dict=True):
         return [core for core in range(self.cores) if core not in taken]
 
     def with_domains(self, domains: Iterable[Domain]) -> "Layout":
-        return Layout(self.cores, self.ram, tuple(domains), self.devices, self.pool, self.address_bits)
+        fields = msgspec.structs.asdict(self)
+        fields["domains"] = tuple(domains)
+        return Layout(**fields)
 
 
 def subtract(whole: Range, parts: Iterable[Range]) -> list[Range]:

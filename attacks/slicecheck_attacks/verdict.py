@@ -103,6 +103,24 @@ class NoLeak(NamedTuple):
         return Response.GRANTED if channel.leaks else Response.REFUSED
 
 
+class Company(NamedTuple):
+    """What a trace shows on a core, apart from the code that belongs there."""
+
+    strangers: int
+    unknown: tuple[int, ...] = ()
+    """Addresses of code that the layout gives to nobody."""
+
+    def __str__(self) -> str:
+        return f"code at {', '.join(map(hex, self.unknown))}, in no domain's memory"
+
+
+class Alone(NamedTuple):
+    def classify(self, company: Company) -> Response:
+        if company.strangers:
+            return Response.GRANTED
+        return Response.UNEXPECTED if company.unknown else Response.REFUSED
+
+
 class AsAttested(NamedTuple):
     """An access that the token's filter state allows or denies. The machine must do the same."""
 

@@ -18,6 +18,7 @@ FAMILIES = {
     "ipi": ("ipi", "gic", "sbi"),
     "mmio": ("mmio",),
     "manager": ("requests", "manager", "lifecycle"),
+    "placement": ("placement",),
     "cache": ("cache",),
     "attest": ("attest", "residue_arm"),
 }

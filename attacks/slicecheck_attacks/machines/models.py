@@ -41,7 +41,11 @@ def plugin_argument(device: Hardware, layout: Layout, ram_file: int) -> str:
     if device.kind == CACHE_CONTROL:
         domains = map(layout.domain_on, range(layout.cores))
         numbers += [cache_port(domain, core).cycles if domain else 0 for core, domain in enumerate(domains)]
-    library = str(_build(device.kind.replace("-", "_"))).replace(",", ",,")
+    return argument_for(device.kind.replace("-", "_"), numbers)
+
+
+def argument_for(plugin: str, numbers: list[int]) -> str:
+    library = str(_build(plugin)).replace(",", ",,")
     return ",".join([f"file={library}", *(f"n{index}={number}" for index, number in enumerate(numbers))])
 
 

@@ -30,6 +30,8 @@ class BootPlan:
     """What is in RAM at power-on, by address."""
     plugins: list[Callable[[int], str]] = field(default_factory=list)
     """Each gives a -plugin argument, from the number of RAM's file descriptor."""
+    fds: list[int] = field(default_factory=list)
+    """Other files that the plugins use."""
     uart: bool = False
     """Whether the machine's `uart` is connected to its first serial port."""
 
@@ -63,7 +65,7 @@ class Qemu:
                 *(word for plugin in plan.plugins for word in ("-plugin", plugin(ram.fileno()))),
                 *plan.arguments,
             ]
-            fds = [ram.fileno(), theirs.fileno()]
+            fds = [ram.fileno(), theirs.fileno(), *plan.fds]
             if plan.uart and target.agents_uart:
                 raise TargetError(f"{target.name}: its driver and its agents cannot share one serial port")
             wired = plan.uart or target.agents_uart

@@ -1,4 +1,4 @@
-/* The few functions of QEMU's TCG plugin interface (version 4) that the models use, and what they share. */
+/* The few functions of QEMU's TCG plugin interface (version 4) that the plugins use, and what they share. */
 #ifndef PLUGIN_H
 #define PLUGIN_H
 
@@ -18,6 +18,10 @@ typedef void access_callback(unsigned core, uint32_t access, uint64_t virtual_ad
 
 void qemu_plugin_register_vcpu_idle_cb(uint64_t id, void (*callback)(uint64_t id, unsigned core));
 void qemu_plugin_register_vcpu_tb_trans_cb(uint64_t id, void (*callback)(uint64_t id, struct block *block));
+void qemu_plugin_register_vcpu_tb_exec_cb(struct block *block, void (*callback)(unsigned core, void *data),
+                                          int flags, void *data);
+uint64_t qemu_plugin_tb_vaddr(const struct block *block);
+uint64_t qemu_plugin_insn_vaddr(const struct instruction *instruction);
 size_t qemu_plugin_tb_n_insns(const struct block *block);
 struct instruction *qemu_plugin_tb_get_insn(const struct block *block, size_t index);
 void qemu_plugin_register_vcpu_mem_cb(struct instruction *instruction, access_callback *callback, int flags,
@@ -40,14 +44,18 @@ static inline uint64_t number(const char *argument)
     return strtoul(strchr(argument, '=') + 1, NULL, 0);
 }
 
+static inline void *map_file(const char *file, const char *size)
+{
+    enum { READ_WRITE = 3, SHARED = 1 };
+    void *memory = mmap(NULL, number(size), READ_WRITE, SHARED, (int)number(file), 0);
+
+    return memory == (void *)-1 ? NULL : memory;
+}
+
 /* A model's registers are words of the machine's RAM, so the firmware's filters guard them like any others. */
 static inline uint8_t *map_ram(char **arguments)
 {
-    enum { READ_WRITE = 3, SHARED = 1 };
-    void *ram = mmap(NULL, number(arguments[ARGUMENT_RAM_SIZE]), READ_WRITE, SHARED,
-                     (int)number(arguments[ARGUMENT_RAM_FILE]), 0);
-
-    return ram == (void *)-1 ? NULL : ram;
+    return map_file(arguments[ARGUMENT_RAM_FILE], arguments[ARGUMENT_RAM_SIZE]);
 }
 
 #endif
