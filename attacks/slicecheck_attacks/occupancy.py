@@ -22,9 +22,12 @@ class Code(NamedTuple):
     def is_firmware(self) -> bool:
         return self.owner.role == "firmware" if self.owner else self.function is not None
 
+    @property
+    def whose(self) -> str:
+        return self.owner.name if self.owner else "the firmware" if self.function else "no domain"
+
     def __str__(self) -> str:
-        whose = self.owner.name if self.owner else "the firmware" if self.function else "no domain"
-        return f"code of {whose} ({f'{self.function.name}, ' if self.function else ''}{self.address:#x})"
+        return f"code of {self.whose} ({f'{self.function.name}, ' if self.function else ''}{self.address:#x})"
 
 
 class Occupancy:
@@ -48,7 +51,28 @@ class Occupancy:
                     if code.owner is not domain and code.visit.last >= arrival.visit.first:
                         yield code
 
-    def in_stub(self, code: Code) -> bool:
+    def beside_guests(self) -> Iterator[Code]:
+        for guest in self._layout.guests:
+            for core in guest.cores:
+                yield from self.beside(guest, core)
+
+    def strangers(self, domain: Domain, core: int) -> list[Code]:
+        """What ran beside the domain and is known not to belong there."""
+        return [code for code in self.beside(domain, core) if self._is_stranger(code, domain)]
+
+    def unknown(self, domain: Domain, core: int) -> list[Code]:
+        """What ran beside the domain, and is nobody's."""
+        beside = self.beside(domain, core)
+        return [code for code in beside if not code.is_firmware and not self._is_stranger(code, domain)]
+
+    def _is_stranger(self, code: Code, domain: Domain) -> bool:
+        if code.is_firmware:
+            return domain.role == "guest" and not self._in_stub(code)
+        # Code in the free part of the pool is that of a tenant which should not exist.
+        pool = self._layout.pool
+        return bool(code.owner or (pool and code.address in pool))
+
+    def _in_stub(self, code: Code) -> bool:
         """Whether the layout lets this code of the firmware's run on a guest's core."""
         function = code.function
         names = (function.name, f"{function.program}:{function.name}") if function else ("",)

@@ -56,11 +56,20 @@ class Booted:
             raise MachineError(f"the platform's driver lacks the methods of {verbs.__name__}")
         return cast(Verbs, self.platform)
 
+    def remove(self, domain: Domain) -> None:
+        """The domain has ended, and its cores are free."""
+        self._add_to_stub()
+        self.agents.forget(domain)
+        self.layout = self.layout.with_domains(other for other in self.layout.domains if other != domain)
+
+    def _add_to_stub(self) -> None:
+        if self.recorder and self.stub_trace:
+            self.stub_trace.add(self.recorder.read(), self.layout)
+
     def close(self) -> None:
         self.machine.close()
+        self._add_to_stub()
         if self.recorder:
-            if self.stub_trace:
-                self.stub_trace.add(self.recorder.read(), self.layout)
             self.recorder.close()
             self.recorder = None
 

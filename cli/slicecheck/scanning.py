@@ -61,8 +61,7 @@ def _programs(paths: Sequence[Path]) -> list[list[Path]]:
 def _listed(path: Path, programs: list[Loaded]) -> tuple[list[str], list[str], list[tuple[str, str]]]:
     """The entries that a list of functions gives, with notes and doubts."""
     listed = manifest_trace.read(path)
-    lost = ("lost-events", f"ftrace lost events, so {path} may lack functions: enlarge buffer_size_kb")
-    doubts = [lost] if listed.lost_events else []
+    doubts = [("lost-events", f"{path} may lack functions: {listed.incomplete}")] if listed.incomplete else []
     if not listed.traced:
         return listed.names, [], doubts
     indexes = [Functions(loaded) for loaded in programs]

@@ -1,4 +1,4 @@
-"""Lists of functions: plain names, or what ftrace writes."""
+"""Lists of functions: plain names, or what ftrace or `slicecheck attack --trace` writes."""
 
 import re
 from pathlib import Path
@@ -24,25 +24,39 @@ _TRACED = [
 _NO_FUNCTION = re.compile(r"^\}|\| *(?:\}|/\*|$)|=>|<=|^[- ]+$|^Function +Hit|^cpus=|\d: \w+: |\d: 0x")
 _LOST = re.compile(r"\[LOST (?:\d+ )?EVENTS\]|^# entries-in-buffer/entries-written: (\d+)/(?!\1\b)")
 
+_OUR_HEADING = re.compile(r"# slicecheck trace, version (.*)")
+_INCOMPLETE = "# incomplete: "
+
 
 class FunctionList(NamedTuple):
     names: list[str]
     traced: bool
     """A trace covers a whole kernel, so most of its functions may be in other files."""
-    lost_events: bool
+    incomplete: str | None
+    """Why it may lack functions."""
 
 
 def read(path: Path) -> FunctionList:
     names: dict[str, None] = {}
-    traced = lost = False
+    traced = ours = False
+    incomplete = None
     try:
         with path.open(encoding="utf-8-sig") as file:
             for number, text in enumerate(iter(lambda: file.readline(LONGEST_LINE), ""), 1):
                 line = text.strip()
-                if _LOST.search(line):
-                    lost = True
+                if match := _OUR_HEADING.fullmatch(line):
+                    ours = True
+                    if match[1] != "1":
+                        raise ScanError(f"{path} is a trace of version {match[1]}; this slicecheck reads 1")
+                elif line.startswith(_INCOMPLETE):
+                    incomplete = line.removeprefix(_INCOMPLETE)
+                elif _LOST.search(line):
+                    incomplete = "ftrace lost events, so enlarge buffer_size_kb"
                 elif not line or line.startswith("#"):
                     continue
+                elif ours:
+                    # Some compilers' names hold spaces and brackets.
+                    names[re.split(r"\s+# ", line)[0]] = None
                 elif match := _PLAIN.fullmatch(line):
                     names[match["name"]] = None
                 elif match := next(filter(None, (form.search(line) for form in _TRACED)), None):
@@ -52,5 +66,6 @@ def read(path: Path) -> FunctionList:
     except UnicodeDecodeError as error:
         raise ScanError(f"{path} is not UTF-8 text: save it as UTF-8") from error
     if not names:
-        raise ScanError(f"{path} lists no function")
-    return FunctionList(list(names), traced, lost)
+        why = f": {incomplete or 'no firmware ran on a guest core, so there is no stub to scan'}" * ours
+        raise ScanError(f"{path} lists no function{why}")
+    return FunctionList(list(names), traced, incomplete)

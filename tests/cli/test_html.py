@@ -113,6 +113,17 @@ def test_histograms_stand_apart_only_where_the_cache_leaks(show, demo):
     assert distance("pass") < 1.5 < distance("fail")
 
 
+def test_placement_shows_what_does_not_belong_on_a_core(show, slicecheck, qemu):
+    done = slicecheck(
+        "attack", "core-slicing", "--mutant=page-too-large", "--only=placement", "--format=html"
+    )
+    section = show(done.stdout, 360).locator("#placement")
+    assert "placement is checked and leakage is not" in section.inner_text()
+    rows = [row.locator("td").all_inner_texts() for row in section.locator("tbody tr").all()]
+    assert [cell.strip() for cell in rows[0][:2] + rows[1]] == ["0", "manager", "1", "a", "0", "✗ b"]
+    assert rows[0][3].strip() == "none seen"
+
+
 def test_a_breach_comes_first_and_is_drawn_where_it_happened(show, slicecheck, qemu, tmp_path):
     saved, only = (
         tmp_path / "saved.json",

@@ -33,12 +33,21 @@ def test_a_built_in_manifest_has_entries_and_the_guests_registers(name):
 def test_each_form_of_list(tmp_path, text):
     (tmp_path / "list").write_text(text, encoding="utf-8")
     listed = manifest_trace.read(tmp_path / "list")
-    assert (listed.names, listed.lost_events) == (["first", "second.isra.0"], False)
+    assert (listed.names, listed.incomplete) == (["first", "second.isra.0"], None)
 
 
 def test_an_overrun_buffer_is_noticed(tmp_path):
     (tmp_path / "list").write_text("# entries-in-buffer/entries-written: 2/25   #P:4\nfirst\n")
-    assert manifest_trace.read(tmp_path / "list").lost_events
+    assert manifest_trace.read(tmp_path / "list").incomplete
+
+
+def test_a_trace_of_ours_may_hold_any_name_and_say_that_it_is_incomplete(tmp_path):
+    text = "# slicecheck trace, version 1\n# incomplete: it was cut\nSha(.{ 1, 2 }).round\t# monitor, on 3\n"
+    (tmp_path / "list").write_text(text)
+    assert manifest_trace.read(tmp_path / "list") == (["Sha(.{ 1, 2 }).round"], False, "it was cut")
+    (tmp_path / "list").write_text(text.replace("version 1", "version 2"))
+    with pytest.raises(ScanError, match="version 2"):
+        manifest_trace.read(tmp_path / "list")
 
 
 @pytest.mark.parametrize("text", ["", "# nothing\n", "first, second\n", "first\nfirst second\n"])

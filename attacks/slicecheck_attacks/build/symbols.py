@@ -8,12 +8,17 @@ from typing import NamedTuple
 from slicecheck_attacks.build import firmware
 from slicecheck_attacks.errors import TargetError
 
+# Mapping symbols and temporary labels.
+ASSEMBLERS_OWN = ("$", ".L")
+
 
 class Function(NamedTuple):
     address: int
     end: int
     program: str
     name: str
+    file: str
+    """The name of its ELF file."""
 
 
 class Symbols:
@@ -26,13 +31,18 @@ class Symbols:
         )
         self._addresses = [function.address for function in self.functions]
 
+    def label(self, function: Function) -> str:
+        """Its name for the scanner: with its file's, if another program has a namesake."""
+        ambiguous = any(f.name == function.name and f.file != function.file for f in self.functions)
+        return f"{function.file}:{function.name}" if ambiguous else function.name
+
     def at(self, address: int) -> Function | None:
         index = bisect.bisect_right(self._addresses, address) - 1
         return self.functions[index] if index >= 0 and address < self.functions[index].end else None
 
 
 def _functions(program: str, path: Path) -> Iterator[Function]:
-    """Assembly often states no type or size, so a global label counts too, up to the next symbol."""
+    """Assembly often states no type or size, so a label counts too, up to the next symbol."""
     # Imported here, since most runs look at no trace.
     from elftools.common.exceptions import ELFError
     from elftools.elf.constants import SH_FLAGS
@@ -51,8 +61,12 @@ def _functions(program: str, path: Path) -> Iterator[Function]:
             continue
         starts: dict[int, tuple[bool, int, str]] = {}
         for symbol in (symbol for symbol in symbols if symbol["st_shndx"] == index):
-            kind, binding = symbol["st_info"]["type"], symbol["st_info"]["bind"]
-            if kind == "STT_FUNC" or (kind, binding) == ("STT_NOTYPE", "STB_GLOBAL"):
+            kind = symbol["st_info"]["type"]
+            if (
+                kind in ("STT_FUNC", "STT_NOTYPE")
+                and symbol.name
+                and not symbol.name.startswith(ASSEMBLERS_OWN)
+            ):
                 # Of several names, a function's wins, and any over the linker's image_start.
                 entry = kind == "STT_FUNC", symbol["st_size"], symbol.name
                 starts[symbol["st_value"]] = max(entry, starts.get(symbol["st_value"], entry), key=_rank)
@@ -62,7 +76,7 @@ def _functions(program: str, path: Path) -> Iterator[Function]:
             _, size, name = starts[address]
             if address >= covered:
                 covered = address + size if size else following
-                yield Function(address, covered, program, name)
+                yield Function(address, covered, program, name, path.name)
 
 
 def _rank(entry: tuple[bool, int, str]) -> tuple[bool, int, bool]:

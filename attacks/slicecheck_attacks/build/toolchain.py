@@ -81,7 +81,7 @@ def program(
     units = list(dict.fromkeys(path for found in matches.values() for path in found))
     machine = ("-target", isa.zig_target, f"-mcpu={isa.zig_cpu}", *isa.compiler_flags)
     compile_c = ("cc", *machine, *isa.c_flags, *STRICT, *BARE_METAL, *INCLUDES, *flags, "-c")
-    compile_zig = ("build-obj", *machine, "-OReleaseSmall", "-ffunction-sections")
+    compile_zig = ("build-obj", *machine, "-OReleaseSmall", "-fno-strip", "-ffunction-sections")
     headers = cache.digest(item for pair in sources.items() if pair[0].endswith(".h") for item in pair)
     inputs: dict[str, list[str | bytes]] = {
         unit: [

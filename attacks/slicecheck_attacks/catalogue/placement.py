@@ -1,6 +1,6 @@
 """Which code ran on which core. QEMU says so; neither the firmware nor an agent is asked."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 
 from slicecheck_attacks import agent_image, ops
@@ -36,7 +36,7 @@ def check(session: Session, when: str, silent: Collection[int] = ()) -> None:
     finally:
         recording = recorder.read()
         seen = Occupancy(recording, layout, session.rig.symbols)
-        session.details["blocks_traced"] = len({(visit.address, visit.end) for visit in recording.visits})
+        session.details |= _for_the_report(session, seen)
 
         def control(domain: Domain, core: int) -> Control:
             if recording.cut:
@@ -54,17 +54,34 @@ def check(session: Session, when: str, silent: Collection[int] = ()) -> None:
             session.observe(_strays(session, seen, guest, when, control(guest, guest.core)))
 
 
+def _for_the_report(session: Session, seen: Occupancy) -> dict[str, object]:
+    def functions(codes: Iterable[Code]) -> int:
+        return len({code.function for code in codes if code.function and code.is_firmware})
+
+    def name(code: Code) -> str:
+        return code.function.name if code.function else code.whose
+
+    owners = {core: domain for domain in session.layout.inhabited for core in domain.cores}
+    rows = [
+        {
+            "core": core,
+            "owner": domain.name,
+            "firmware_functions": functions(seen.beside(domain, core)),
+            "strangers": list(dict.fromkeys(map(name, seen.strangers(domain, core)))),
+        }
+        for core, domain in sorted(owners.items())
+    ]
+    total, ran = len(session.rig.symbols.functions), list(seen.beside_guests())
+    countable = total and all(code.function for code in ran if code.is_firmware)
+    stub = f"{functions(ran)} of {total} functions on guests' cores, " if countable else ""
+    return {"placement": rows, "measured": f"{stub}leakage not checked"}
+
+
 def _company(
     session: Session, seen: Occupancy, domain: Domain, core: int, when: str, control: Control
 ) -> Observation:
-    pool, noun = session.layout.pool, session.isa.core_noun
-    strangers: list[Code] = []
-    unknown: list[Code] = []
-    for code in seen.beside(domain, core):
-        if code.is_firmware:
-            strangers += [code] * (domain.role == "guest" and not seen.in_stub(code))
-        else:
-            (strangers if code.owner or (pool and code.address in pool) else unknown).append(code)
+    strangers, unknown = seen.strangers(domain, core), seen.unknown(domain, core)
+    noun = session.isa.core_noun
     event, aim = f"{when}, other code ran beside {session.who(core)}", Aim(core)
     for code in strangers[:1]:
         where = "on the core of" if code.visit.core == core else f"on {noun} {code.visit.core}, a sibling of"

@@ -106,8 +106,7 @@ def running(booted: Booted, domain: Domain) -> Iterator[int]:
     yield slice_id
     if refused := booted.platform_as(Creates).stop(slice_id):
         raise MachineError(f"the platform would not stop a slice: {refused.reason}")
-    booted.agents.forget(domain)
-    booted.layout = booted.layout.with_domains(other for other in booted.layout.domains if other != domain)
+    booted.remove(domain)
 
 
 def with_changed_image(request: SliceRequest) -> SliceRequest:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import click
 
+from slicecheck import tracing
 from slicecheck.exits import UsageError
 from slicecheck.report.attacks import attack_result, campaign_results, naming_mutant
 from slicecheck.report.layouts import layouts
@@ -95,6 +96,11 @@ def _try_mutants(target: Target, attacks: list[Attack], names: tuple[str, ...], 
     help="Where each breach is saved.",
 )
 @click.option("--transport", type=click.Choice(["serial"]), help="Reach the agents over the machine's UART.")
+@click.option(
+    "--trace",
+    type=click.Path(dir_okay=False, writable=True, path_type=Path),
+    help="List the firmware's functions that ran on guests' cores, for `scan --functions`.",
+)
 @report_options
 def command(
     target_name: str,
@@ -106,6 +112,7 @@ def command(
     replays: Path,
     transport: str | None,
     attack_files: tuple[str, ...],
+    trace: Path | None,
     output_format: str,
     output: Path | None,
 ) -> None:
@@ -118,7 +125,11 @@ def command(
     """
     if len(mutant_names) > 1 and not all_mutants:
         raise UsageError("give --mutant once, or add --mutants to try each in turn")
+    if trace and all_mutants:
+        raise UsageError("--trace is of one firmware: leave out --mutants, or name one with --mutant")
     target = targets.load(target_name)
+    if trace:
+        tracing.check(trace, target, output)
     attacks = catalogue.select(
         [*only, "random"] if probes else only, user_attacks.load(target, map(Path, attack_files))
     )
@@ -134,4 +145,8 @@ def command(
     patch = mutants.find(target, mutant_names[0]) if mutant_names else None
     rig = replace(Rig.build(target, patch), settings=settings, report_progress=throttled())
     save = partial(replay.save, replays, rig, patch, list(map(Path, attack_files)))
-    finish(naming_mutant(_attack(rig, attacks, save), patch), output_format, output)
+    rig = tracing.traced(rig) if trace else rig
+    whole = _attack(rig, attacks, save)
+    if trace and rig.stub_trace:
+        whole = tracing.save(rig.stub_trace, trace, whole)
+    finish(naming_mutant(whole, patch), output_format, output)

@@ -40,7 +40,7 @@ def _brief(report: Report) -> Report:
     help=f"What to scan, and what the attacker controls. Built in: {', '.join(manifests.built_in_names())}.",
 )
 @click.option(
-    "--functions", type=FILE, help="Scan from these functions: one name a line, or ftrace's output."
+    "--functions", type=FILE, help="Scan from these functions: a list, or a trace from ftrace or `attack`."
 )
 @click.option(
     "--btf-base",

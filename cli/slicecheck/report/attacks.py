@@ -5,6 +5,7 @@ import msgspec
 from slicecheck.report.advice import MISSED_MUTANT
 from slicecheck.report.layouts import plain_layout
 from slicecheck.report.model import Report, Result, Status
+from slicecheck.report.wording import listed
 from slicecheck_attacks.build.mutants import Mutant
 from slicecheck_attacks.crossing import locate
 from slicecheck_attacks.mutation import Campaign, MutantResult
@@ -67,7 +68,8 @@ def naming_mutant(whole: Report, mutant: Mutant | None) -> Report:
     if mutant is None:
         return whole
     note = f"{whole.results[0].subject} was weakened on purpose, with the mutant {mutant.name}"
-    return msgspec.structs.replace(whole, details=whole.details | {"notes": [note]})
+    notes = [*listed(whole.details, "notes"), note]
+    return msgspec.structs.replace(whole, details=whole.details | {"notes": notes})
 
 
 def mutant_result(subject: str, result: MutantResult) -> Result:

@@ -109,6 +109,7 @@ class Page:
         self.problems = first(_in_turns(problems), MOST_CARDS)
         self.mutants = first((e for e in self._entries if e.result.check == "mutant"), MOST_ROWS)
         self.channels = first(self._having("timings"), MOST_FIGURES)
+        self.placements = first(self._having("placement"), MOST_FIGURES)
         self.gadgets = first(self._having("witness"), MOST_CARDS)
         self.tokens = first(self._having("comparison"), MOST_FIGURES)
         self.token_count = sum(entry.result.check == "verify" for entry in self._entries)

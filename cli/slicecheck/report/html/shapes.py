@@ -44,6 +44,13 @@ class Breach(Struct):
     victim: str | None = None
 
 
+class Placement(Struct):
+    core: Count
+    owner: str
+    firmware_functions: Count
+    strangers: list[str]
+
+
 class Step(Struct):
     role: str
     address: int
@@ -89,6 +96,7 @@ class Details(Struct):
     measured: str | None = None
     timings: Timings = {}
     control_timings: Timings = {}
+    placement: list[Placement] = []
     witness: list[Step] = []
     comparison: list[Rule] = []
     waiver: Waiver | None = None
