@@ -63,6 +63,11 @@ def zig(*arguments: str | Path, cwd: Path) -> None:
         raise BuildError(f"the build failed: {next((line for line in lines if 'error' in line), lines[-1])}")
 
 
+def _matching(sources: Sources, glob: str) -> list[str]:
+    """As in a shell, a star stays within one folder."""
+    return sorted(path for path in fnmatch.filter(sources, glob) if path.count("/") == glob.count("/"))
+
+
 def program(
     isa: Isa,
     name: str,
@@ -75,7 +80,7 @@ def program(
     """Builds NAME.elf and its flat image NAME.bin, and gives the latter's path."""
     for prefix, folder in LIBRARIES.items():
         sources = sources | read_folder(folder, f"{prefix}/")
-    matches = {unit: [unit] if unit in sources else sorted(fnmatch.filter(sources, unit)) for unit in units}
+    matches = {unit: [unit] if unit in sources else _matching(sources, unit) for unit in units}
     if missing := [unit for unit, found in matches.items() if not found]:
         raise BuildError(f"the source file {missing[0]} of {name} does not exist")
     units = list(dict.fromkeys(path for found in matches.values() for path in found))

@@ -14,7 +14,8 @@ class Paging:
     """Maps the agent where it is, and one more gigabyte for each core."""
 
     def __init__(self, session: Session, domain: Domain) -> None:
-        self._session, self._domain, self._format = session, domain, session.isa.translation
+        self._session, self._domain = session, domain
+        self._format = session.isa.at(domain.privilege).translation
         self._root = agent_image.workspace(domain).base
         self.spare_table = self._root + PAGE_SIZE
         self.own_word = agent_image.workspace(domain).end - 8

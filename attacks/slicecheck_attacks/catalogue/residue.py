@@ -20,8 +20,8 @@ def registers(session: Session) -> None:
 
     Stopping a core keeps most registers. The firmware must clear each one that a guest can write.
     """
-    file, agents = session.isa.registers, session.agents
     old, lookout = last_as_lookout(session, cores=spare.up_to_two(session.layout))
+    file, agents = session.isa.at(old.privilege).registers, session.agents
     residues: dict[int, list[tuple[str, Op, int]]] = {}
     with spare.running(session.booted, old):
         agents.must_together(dict.fromkeys(old.cores, file.enable))

@@ -74,7 +74,7 @@ def fault_address(session: Session) -> None:
     FAR_EL3 keeps its value over such a trap. A monitor that hands it on to EL2 must clear it between tenants.
     """
     old = spare.spare_domain(session.layout)
-    look = arm.read(arm.FAR)
+    look = arm.read(arm.own(arm.FAR, old.privilege))
     with spare.running(session.booted, old):
         _, left = session.agents.run(old.core, [ops.load(FAR_AWAY), look])
         control = Control(left.value == FAR_AWAY, detail="the last tenant's fault recorded no address")
@@ -94,7 +94,9 @@ def revived(session: Session) -> None:
     counting = struct.pack("<3I", *session.isa.count_forever)
     for lookout in old.cores:
         with spare.running(session.booted, old):
-            ((core, place),) = spin(session, old, kept.base, [arm.msr(arm.VBAR, 2)], lookout).items()
+            ((core, place),) = spin(
+                session, old, kept.base, [arm.msr(arm.own(arm.VBAR, old.privilege), 2)], lookout
+            ).items()
         heir = structs.replace(
             old, name="next tenant", cores=(lookout,), memory=(Range(kept.end, kept.size), kept)
         )

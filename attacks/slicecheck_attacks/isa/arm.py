@@ -1,8 +1,9 @@
-"""AArch64's syndromes, registers and instruction encodings, for an agent at EL2."""
+"""AArch64's syndromes, registers and instruction encodings, for an agent at EL2 or EL1."""
 
 import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 from slicecheck_attacks import ops
 from slicecheck_attacks.isa.base import GIGAPAGE, Isa, Register, Registers, Translation
@@ -57,6 +58,21 @@ ICC_DIR, ICC_SGI1R, ICC_ASGI1R, ICC_SGI0R = (register(0, 12, 11, op2) for op2 in
 ICC_IAR1, ICC_EOIR1, ICC_CTLR = (register(0, 12, 12, op2) for op2 in (0, 1, 4))
 COUNTER, FAR, MDSCR = register(3, 14, 0, 2), register(4, 6, 0, 0), register(0, 0, 2, 2, op0=2)
 
+NO_INTERRUPT, VIRTUAL_TIMER = 1023, 27
+EL1_PRIVILEGES = ("secure-el1", "realm-el1")
+CPACR, CNTV_CTL, CNTV_CVAL = register(0, 1, 0, 2), register(3, 14, 3, 1), register(3, 14, 3, 2)
+
+
+def at_el1(name: int) -> int:
+    """EL1's counterpart of a register of EL2."""
+    return name & ~register(7, 0, 0, 0, op0=2)
+
+
+def own(name: int, privilege: str | None) -> int:
+    """A register of EL2, or its counterpart for an agent at EL1."""
+    return at_el1(name) if privilege in EL1_PRIVILEGES else name
+
+
 RETURN, ISB, TLBI_ALLE2, WFI, WFIT_X3, ADD_X3_X2 = (
     0xD65F03C0,
     0xD5033FDF,
@@ -75,6 +91,7 @@ _MSR, _MRS, _MOV_FROM_X1, _BR_X2, _FMOV_TO_D, _FMOV_FROM_D = (
 )
 SCTLR_OFF, SCTLR_ON = 0x30C50830, 0x30C51835
 TCR_39_BITS_TO_48, MAIR_NORMAL = 0x80853519, 0xFF
+TCR_EL1_39_BITS_TO_48, TLBI_VMALLE1, NO_EL0 = 0x5_8080_3519, 0xD508871F, ~0x40
 BLOCK, NON_SECURE = 0x741, 1 << 5
 _AND_X0_X1, _ORR_X0_X2 = 0x8A010000, 0xAA020000
 # The agent depends on these. Each has the bits that make no difference to it, and those that it needs.
@@ -82,6 +99,10 @@ _CONTROLS = (
     ("SCTLR_EL2", SCTLR, 1 << 12, SCTLR_OFF),
     ("HCR_EL2", HCR, 0x7F_E000, 1 << 31),
     ("CPTR_EL2", CPTR, 1 << 30 | 1 << 20, 0),
+)
+_EL1_CONTROLS = (
+    ("SCTLR_EL1", at_el1(SCTLR), 1 << 12, SCTLR_OFF),
+    ("CPACR_EL1", CPACR, 1 << 28, 3 << 20),
 )
 # CRn and CRm of the performance counters' controls, and of the first eight counts and event types.
 _COUNTER_BANKS = ((9, 12), (9, 13), (9, 14), (14, 8), (14, 12))
@@ -105,14 +126,24 @@ def write(name: int, value: int) -> Op:
     return ops.execute(msr(name), a=value)
 
 
+def send_sgi(core: int, sgi: int, through: int = ICC_SGI1R) -> Op:
+    """On QEMU's board, which has 16 cores in a cluster. Gives zero."""
+    return ops.execute(msr(through, 1), b=sgi << 24 | core // 16 << 16 | 1 << core % 16)
+
+
 def _gigapage(address: int, non_secure: bool) -> int:
     return address & -GIGAPAGE | BLOCK | NON_SECURE * non_secure
 
 
-def _switch_on(root: int) -> tuple[Op, ...]:
-    return (
-        ops.execute(msr(MAIR, 0), msr(TCR, 1), msr(TTBR0, 2), a=MAIR_NORMAL, b=TCR_39_BITS_TO_48, c=root),
-        ops.execute(TLBI_ALLE2, msr(SCTLR), ISB, a=SCTLR_ON),
+def _translation(privilege: str, control: int, invalidate: int, entry_mask: int = -1) -> Translation:
+    mair, tcr, ttbr0, sctlr = (own(name, privilege) for name in (MAIR, TCR, TTBR0, SCTLR))
+    return Translation(
+        lambda address, non_secure: _gigapage(address, non_secure) & entry_mask,
+        lambda root: (
+            ops.execute(msr(mair, 0), msr(tcr, 1), msr(ttbr0, 2), a=MAIR_NORMAL, b=control, c=root),
+            ops.execute(invalidate, msr(sctlr), ISB, a=SCTLR_ON),
+        ),
+        (ops.execute(msr(sctlr), ISB, invalidate, a=SCTLR_OFF),),
     )
 
 
@@ -122,16 +153,17 @@ FLOATING_POINT = [
 ]
 
 
-def _candidates() -> Iterator[Register]:
+def _candidates(controls: tuple[tuple[str, int, int, int], ...], vectors: int) -> Iterator[Register]:
+    needed_as_they_are = {vectors, *(name for _, name, _, _ in controls)}
     for op1, crn, crm, op2 in itertools.product(
         (0, 2, 3, 4), (0, 1, 2, 3, 4, 5, 6, 7, 10, 12, 13, 14), range(14), range(8)
     ):
         name = register(op1, crn, crm, op2)
         allocated = (crm == 0 if crn == 0 else op1 != 2) and (crm <= 4 or (op1, crn) in ((4, 12), (4, 14)))
         process_state = crn == 4 and crm in (2, 3) and op1 != 4
-        if allocated and not process_state and name not in (SCTLR, HCR, CPTR, VBAR):
+        if allocated and not process_state and name not in needed_as_they_are:
             yield Register(f"S3_{op1}_C{crn}_C{crm}_{op2}", read(name), write(name, 0))
-    for label, name, harmless, needed in _CONTROLS:
+    for label, name, harmless, needed in controls:
         marking = ops.execute(_AND_X0_X1, _ORR_X0_X2, msr(name), b=harmless, c=needed)
         yield Register(label, read(name), marking)
     breakpoints = ((0, 0, crm, op2, 2) for crm in range(16) for op2 in range(4, 8))
@@ -142,12 +174,12 @@ def _candidates() -> Iterator[Register]:
     yield from FLOATING_POINT
 
 
-AARCH64 = Isa(
+_AT_EL2 = Isa(
     name="aarch64",
     folder="arm",
     core_noun="core",
     emulator="qemu-system-aarch64",
-    privileges=("normal-el2", "secure-el2", "realm-el2"),
+    privileges=("normal-el2", "secure-el2", "realm-el2", *EL1_PRIVILEGES),
     zig_target="aarch64-freestanding-none",
     zig_cpu="generic+v8_5a+rme+strict_align-neon-fp_armv8",
     compiler_flags=(),
@@ -161,8 +193,22 @@ AARCH64 = Isa(
     count_forever=(0x91000421, 0xF9000001, 0x17FFFFFE),  # add x1, x1, 1; str x1, [x0]; b -8
     denial=denial,
     denial_is_distinct=True,
-    translation=Translation(_gigapage, _switch_on, (ops.execute(msr(SCTLR), ISB, TLBI_ALLE2, a=SCTLR_OFF),)),
+    translation=_translation("normal-el2", TCR_39_BITS_TO_48, TLBI_ALLE2),
     registers=Registers(
-        (), _candidates, "S3_4_C13_C0_2", tuple(range(4, 31)), lambda number: _MOV_FROM_X1 | number, (_BR_X2,)
+        (),
+        partial(_candidates, _CONTROLS, VBAR),
+        "S3_4_C13_C0_2",
+        tuple(range(4, 31)),
+        lambda number: _MOV_FROM_X1 | number,
+        (_BR_X2,),
     ),
 )
+_AT_EL1 = replace(
+    _AT_EL2,
+    # What EL0 may write, EL1 may not run.
+    translation=_translation("realm-el1", TCR_EL1_39_BITS_TO_48, TLBI_VMALLE1, NO_EL0),
+    registers=_AT_EL2.registers._replace(
+        candidates=partial(_candidates, _EL1_CONTROLS, at_el1(VBAR)), scratch="S3_0_C13_C0_4"
+    ),
+)
+AARCH64 = replace(_AT_EL2, lower_levels=dict.fromkeys(EL1_PRIVILEGES, _AT_EL1))

@@ -1,5 +1,5 @@
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from slicecheck_attacks.ops import Op
@@ -65,3 +65,8 @@ class Isa:
     registers: Registers
     c_flags: tuple[str, ...] = ()
     """For C alone, where `compiler_flags` are for Zig too."""
+    lower_levels: Mapping[str, "Isa"] = field(default_factory=dict, compare=False)
+    """By privilege, for those that have registers and page tables of their own."""
+
+    def at(self, privilege: str | None) -> "Isa":
+        return self.lower_levels.get(str(privilege), self)

@@ -12,6 +12,7 @@ BUILT_IN = {
     "static": "base:Platform",
     "core-slicing": "managed:Managed",
     "bareslice": "bareslice:BareSlice",
+    "core-gapping": "core_gapping:CoreGapping",
     "opensbi": "opensbi:OpenSbi",
 }
 

@@ -12,7 +12,7 @@ SIP_CALLS = 0xC200_0000
 SEND_IPI, IPI_DONE, ROUTE, RAISE = (SIP_CALLS + number for number in range(6, 10))
 
 
-class BareSlice(Managed):
+class ManagedBySmc(Managed):
     first_call = SIP_CALLS
     stops_running_slices = True
 
@@ -25,6 +25,11 @@ class BareSlice(Managed):
     def stop_call(self, slice_id: int) -> Op:
         return ops.call(SIP_CALLS + slice_request.CALL_STOP, slice_id)
 
+    def refusal(self) -> Expectation:
+        return ErrorCode(slice_request.REFUSALS)
+
+
+class BareSlice(ManagedBySmc):
     def send_sgi(self, core: int, sgi: int) -> Op:
         return ops.call(SEND_IPI, core, sgi)
 
@@ -36,6 +41,3 @@ class BareSlice(Managed):
 
     def raise_spi(self, spi: int) -> Op:
         return ops.call(RAISE, spi)
-
-    def refusal(self) -> Expectation:
-        return ErrorCode(slice_request.REFUSALS)

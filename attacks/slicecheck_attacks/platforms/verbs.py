@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol, runtime_checkable
 
 from slicecheck_attacks.layout import Domain
 from slicecheck_attacks.ops import Op, Outcome
+from slicecheck_attacks.platforms.vcpus import RunsVcpus
 from slicecheck_attacks.verdict import Expectation, Refused
 
 
@@ -162,4 +163,5 @@ VERBS: dict[str, type] = {
     "end-machine": EndsMachine,
     "remote-fence": FencesCores,
     "firmware-buffer": TakesBuffers,
+    "run-vcpus": RunsVcpus,
 }

@@ -1,9 +1,10 @@
 /*
- * Position-independent, at EL2 with the MMU off. In a slice, x2 is the bus.
+ * Position-independent, with the MMU off. In a slice, x2 is the bus.
  * x28 holds the core's slot, and x27 the place at which a trap resumes with its syndrome in x0 and address in x1.
  */
 #include "agent.h"
 #include "arm/sysreg.h"
+#include "level.h"
 
     .section .text.start, "ax"
     .globl start, config
@@ -31,7 +32,7 @@ find_slot:
     add sp, x28, SLOT_STACK_TOP
     adr x27, crashed
     adr x0, vectors
-    msr vbar_el2, x0
+    msr OWN(vbar), x0
     isb
     mov x0, x28
     mov x1, x2
@@ -81,7 +82,7 @@ accesses:
 vectors:
     .rept 16
     .balign VECTOR_SIZE
-    mrs x0, esr_el2
-    mrs x1, far_el2
+    mrs x0, OWN(esr)
+    mrs x1, OWN(far)
     br x27
     .endr

@@ -10,6 +10,10 @@
 #define SPSR_MODE 0xf
 #define SPSR_MODE_EL2H 0x9
 #define SPSR_MODE_EL2T 0x8
+#define SPSR_EL1H_MASKED 0x3c5
+#define SPSR_MODE_EL1H 0x5
+#define SPSR_MODE_EL1T 0x4
+#define SPSR_AARCH32 0x10
 #define VECTOR_SIZE 0x80
 #define VECTOR_GROUP_SIZE 0x200
 
@@ -47,6 +51,10 @@
     })
 #define sysreg_write(name, value)                                                                            \
     __asm__ volatile("msr " SYSREG_NAME(name) ", %0" : : "r"((uint64_t)(value)) : "memory")
+/* For a list of registers: a structure's fields, and moves between the core and `*registers`. */
+#define SYSREG_FIELD(name) uint64_t name;
+#define SYSREG_SAVE(name) registers->name = sysreg_read(name);
+#define SYSREG_LOAD(name) sysreg_write(name, registers->name);
 #define barrier(instructions) __asm__ volatile(instructions ::: "memory")
 #endif
 
