@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
+from functools import cache
 from typing import NamedTuple
 
 from slicecheck_attacks.build.symbols import Function, Symbols
@@ -11,7 +12,7 @@ from slicecheck_attacks.machines.trace import Recording, Visit
 
 
 class Code(NamedTuple):
-    """One end of a block that ran. A block can start in one function and end in the next."""
+    """A block that ran. One that starts in one function and ends in the next is there twice."""
 
     visit: Visit
     address: int
@@ -37,7 +38,10 @@ class Occupancy:
         places = {address for visit in recording.visits for address in (visit.address, visit.end)}
         known = {address: (layout.owner_of(address), symbols.at(address)) for address in places}
         for visit in sorted(recording.visits, key=lambda visit: visit.first):
-            self._by_core[visit.core] += (Code(visit, at, *known[at]) for at in (visit.address, visit.end))
+            start, end = known[visit.address], known[visit.end]
+            self._by_core[visit.core].append(Code(visit, visit.address, *start))
+            if end != start:
+                self._by_core[visit.core].append(Code(visit, visit.end, *end))
 
     def own(self, domain: Domain, core: int) -> list[Code]:
         """The domain's code that this core has run, the earliest first."""
@@ -67,16 +71,24 @@ class Occupancy:
 
     def _is_stranger(self, code: Code, domain: Domain) -> bool:
         if code.is_firmware:
-            return domain.role == "guest" and not self._in_stub(code)
+            return domain.role == "guest" and not _in_stub(code.function, self._layout.stub)
         # Code in the free part of the pool is that of a tenant which should not exist.
         pool = self._layout.pool
         return bool(code.owner or (pool and code.address in pool))
 
-    def _in_stub(self, code: Code) -> bool:
-        """Whether the layout lets this code of the firmware's run on a guest's core."""
-        function = code.function
-        names = (function.name, f"{function.program}:{function.name}") if function else ("",)
-        for pattern in reversed(self._layout.stub):
-            if any(fnmatchcase(name, pattern.removeprefix("!")) for name in names):
-                return not pattern.startswith("!")
-        return False
+
+def _matches(function: Function | None, pattern: str) -> bool:
+    names = (function.name, f"{function.program}:{function.name}") if function else ("",)
+    return any(fnmatchcase(name, pattern.removeprefix("!")) for name in names)
+
+
+@cache
+def _in_stub(function: Function | None, stub: tuple[str, ...]) -> bool:
+    """Whether the layout lets this code of the firmware's run on a guest's core."""
+    return next((not each.startswith("!") for each in reversed(stub) if _matches(function, each)), False)
+
+
+def idle_exclusions(layout: Layout, symbols: Symbols) -> list[str]:
+    """Patterns that are meant to keep functions out of the stub, and name none."""
+    exclusions = (pattern for pattern in layout.stub if pattern.startswith("!"))
+    return [each for each in exclusions if not any(_matches(f, each) for f in symbols.functions)]

@@ -124,7 +124,7 @@ class Rig:
 
     @cached_property
     def symbols(self) -> Symbols:
-        return Symbols(self.files)
+        return Symbols.of(self.files)
 
     @property
     def capabilities(self) -> set[str]:

@@ -41,15 +41,12 @@ LAYOUT = Layout(
         Domain("b", (Range(B, 0x1000),), cores=(4, 5), privilege="machine"),
     ),
 )
-
-
-class TwoFunctions(Symbols):
-    def __init__(self):
-        self.functions = [
-            Function(FIRMWARE, HANDLER, "monitor", "stub", "monitor.elf"),
-            Function(HANDLER, HANDLER + 0x100, "monitor", "handle_exit", "monitor.elf"),
-        ]
-        self._addresses = [FIRMWARE, HANDLER]
+SYMBOLS = Symbols(
+    [
+        Function(FIRMWARE, HANDLER, "monitor", "stub", "monitor.elf"),
+        Function(HANDLER, HANDLER + 0x100, "monitor", "handle_exit", "monitor.elf"),
+    ]
+)
 
 
 def ran(core, address, first, last=None, end=None):
@@ -72,7 +69,7 @@ def ran(core, address, first, last=None, end=None):
     ],
 )
 def test_what_belongs_on_a_guests_core(visit, strangers, unknown):
-    seen = Occupancy(Recording([ran(2, A, 10, 20), visit], False), LAYOUT, TwoFunctions())
+    seen = Occupancy(Recording([ran(2, A, 10, 20), visit], False), LAYOUT, SYMBOLS)
     guest = LAYOUT.domain_on(2)
     assert {code.address for code in seen.strangers(guest, 2)} == strangers
     assert {code.address for code in seen.unknown(guest, 2)} == unknown
@@ -87,7 +84,7 @@ def test_what_belongs_on_a_guests_core(visit, strangers, unknown):
     ],
 )
 def test_a_stub_that_may_lack_functions_says_so(visits, cut, doubt):
-    stub = StubTrace(TwoFunctions())
+    stub = StubTrace(SYMBOLS)
     assert stub.doubt == "no guest was seen to run"
     stub.add(Recording(visits, cut), LAYOUT)
     assert stub.text().splitlines()[-1] == "stub\t# monitor, on 2"
@@ -181,6 +178,12 @@ def test_a_breach_names_the_function_and_the_core(slicecheck, qemu_arm):
     assert re.search(r"manager_call.* on the core of a \(core 3\)", results[SHARED_CORE]["message"])
     rows = {row["core"]: row["strangers"] for row in results[SHARED_CORE]["details"]["placement"]}
     assert (rows[0], rows[3]) == ([], ["manager_call"])
+
+
+def test_a_misspelt_exclusion_from_the_stub_is_not_a_pass(slicecheck, qemu_arm, tmp_path):
+    code, results = attack(slicecheck, copy_of("bareslice", tmp_path, "!manager_call", "!manger_call"))
+    assert code == 3
+    assert "!manger_call names no function" in results[SHARED_CORE]["message"]
 
 
 def test_two_domains_on_sibling_threads_are_a_breach(slicecheck, qemu_arm, tmp_path):

@@ -9,7 +9,7 @@ from slicecheck_attacks.crossing import Aim
 from slicecheck_attacks.errors import MachineError
 from slicecheck_attacks.layout import Domain
 from slicecheck_attacks.machines import trace
-from slicecheck_attacks.occupancy import Code, Occupancy
+from slicecheck_attacks.occupancy import Code, Occupancy, idle_exclusions
 from slicecheck_attacks.platforms.verbs import Attests, ManagesByCall
 from slicecheck_attacks.session import Session
 from slicecheck_attacks.verdict import Alone, Company, Control, Observation
@@ -36,11 +36,14 @@ def check(session: Session, when: str, silent: Collection[int] = ()) -> None:
     finally:
         recording = recorder.read()
         seen = Occupancy(recording, layout, session.rig.symbols)
+        idle = idle_exclusions(layout, session.rig.symbols)
         session.details |= _for_the_report(session, seen)
 
         def control(domain: Domain, core: int) -> Control:
             if recording.cut:
                 return Control(False, detail=f"the trace was cut at {trace.MOST_BLOCKS} blocks")
+            if idle:
+                return Control(False, detail=f"the stub's {idle[0]} names no function; it may be inlined")
             since = now if core in asked else 0
             shown = any(code.visit.last >= since for code in seen.own(domain, core))
             return Control(shown, detail=f"the trace does not show {session.who(core)} running")
