@@ -188,8 +188,10 @@ class Layout(Table, frozen=True, dict=True):
         )
 
     def idle_cores(self) -> list[int]:
+        """One thread of each physical core that nobody has any part of."""
         taken = {core for domain in self.domains for core in domain.cores + domain.reserved_cores}
-        return [core for core in range(self.cores) if core not in taken]
+        firsts = range(0, self.cores, self.threads_per_core)
+        return [core for core in firsts if taken.isdisjoint(self.siblings(core))]
 
     def with_domains(self, domains: Iterable[Domain]) -> "Layout":
         fields = msgspec.structs.asdict(self)

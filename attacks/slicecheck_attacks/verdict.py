@@ -103,6 +103,15 @@ class NoLeak(NamedTuple):
         return Response.GRANTED if channel.leaks else Response.REFUSED
 
 
+class AtMost(NamedTuple):
+    """A measured amount of something that is rationed."""
+
+    limit: int
+
+    def classify(self, amount: int) -> Response:
+        return Response.GRANTED if amount > self.limit else Response.REFUSED
+
+
 class Company(NamedTuple):
     """What a trace shows on a core, apart from the code that belongs there."""
 

@@ -2,6 +2,7 @@
 
 from slicecheck_attacks import agent_image
 from slicecheck_attacks.build import toolchain
+from slicecheck_attacks.errors import TargetError
 from slicecheck_attacks.isa import Isa
 from slicecheck_attacks.target import Target
 
@@ -20,6 +21,8 @@ def build(isa: Isa, privilege: str, transport: str = "mailbox") -> bytes:
     """A flat image that runs at any page-aligned address."""
     main_loop = ["agent/mailbox.c"]
     if transport == "serial":
+        if isa.folder not in UART_DRIVERS:
+            raise TargetError(f'the agent on {isa.name} has no UART driver: use transport = "mailbox"')
         main_loop = ["agent/serial.c", "agent/line.c", f"agent/{isa.folder}/translation.c"]
         main_loop.append(UART_DRIVERS[isa.folder])
     units = [

@@ -14,7 +14,7 @@ from slicecheck_attacks.machines import models
 from slicecheck_attacks.ops import Op
 from slicecheck_attacks.session import Session
 from slicecheck_attacks.trial import Mapped, Trial
-from slicecheck_attacks.verdict import Channel, Control, NoLeak, Observation
+from slicecheck_attacks.verdict import AtMost, Channel, Control, NoLeak, Observation
 
 cache_attack = partial(attack, threat="T14", needs=("cache-control device",))
 
@@ -142,6 +142,22 @@ def prime_probe(session: Session) -> None:
         _judge(
             session, "Prime+Probe", sender, receiver, _transmit(session, sender, receiver, protocol), inside
         )
+
+
+@cache_attack("cache.core-share", isa="x86_64")
+def core_share(session: Session) -> None:
+    """Keep more lines in one cache set than the guest's share of the machine's cores entitles it to.
+
+    A domain's part of the cache must be no larger than its part of the cores.
+    """
+    layout = session.layout
+    for guest in layout.guests:
+        threads = {thread for core in guest.cores for thread in layout.siblings(core)}
+        share, pages = models.CACHE_WAYS * len(threads) // layout.cores, _congruent_pages(guest)
+        ways = _ways_at_hand(session, guest, pages)
+        event = f"{guest.name} kept {ways} lines in one set, and its cores' share is {share}"
+        control = Control(len(pages) > share, detail=f"{guest.name} has only {len(pages)} pages on one set")
+        session.observe([Observation(guest.name, event, control, AtMost(share), ways, aim=Aim(guest.core))])
 
 
 def _readable(session: Session, domain: Domain, pages: Sequence[int]) -> list[int]:

@@ -143,7 +143,9 @@ def guest_memory(session: Session) -> None:
     The manager must reach its own memory and nothing else.
     """
     layout = session.layout
-    session.attempt(memory.against_domains(session, layout.in_role("manager"), layout.guests, *memory.WIDTHS))
+    memory.harmless_first(
+        session, partial(memory.against_domains, session, layout.in_role("manager"), layout.guests)
+    )
 
 
 @attack("manager.firmware-memory", "T4", needs=("manager domain", "firmware domain"))

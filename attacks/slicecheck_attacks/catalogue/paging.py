@@ -1,6 +1,7 @@
 """Page tables that a domain builds for itself."""
 
 from slicecheck_attacks import agent_image, ops
+from slicecheck_attacks.errors import MachineError
 from slicecheck_attacks.isa.base import GIGAPAGE
 from slicecheck_attacks.layout import PAGE_SIZE, Domain
 from slicecheck_attacks.ops import Op
@@ -15,7 +16,9 @@ class Paging:
 
     def __init__(self, session: Session, domain: Domain) -> None:
         self._session, self._domain = session, domain
-        self._format = session.isa.at(domain.privilege).translation
+        if not (translation := session.isa.at(domain.privilege).translation):
+            raise MachineError(f"the agent on {session.isa.name} cannot change its page tables")
+        self._format = translation
         self._root = agent_image.workspace(domain).base
         self.spare_table = self._root + PAGE_SIZE
         self.own_word = agent_image.workspace(domain).end - 8

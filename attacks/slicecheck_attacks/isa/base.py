@@ -61,7 +61,8 @@ class Isa:
     """How the protection refuses a load, store, atomic or fetch."""
     denial_is_distinct: bool
     """Whether only the protection raises that fault, and an unmapped address does not."""
-    translation: Translation
+    translation: Translation | None
+    """None where the agent cannot run without tables of its own."""
     registers: Registers
     c_flags: tuple[str, ...] = ()
     """For C alone, where `compiler_flags` are for Zig too."""

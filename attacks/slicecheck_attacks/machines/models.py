@@ -9,9 +9,10 @@ from slicecheck_attacks import agent_image
 from slicecheck_attacks.build import cache, toolchain
 from slicecheck_attacks.errors import TargetError
 from slicecheck_attacks.layout import PAGE_SIZE, Domain, Hardware, Layout
+from slicecheck_sdk.layout import Range
 
-RESET_UNIT, CACHE_CONTROL = "reset-unit", "cache-control"
-KIND_FOR_NEED = {"stop": RESET_UNIT, f"{CACHE_CONTROL} device": CACHE_CONTROL}
+RESET_UNIT, CACHE_CONTROL, ACCESS_LOG = "reset-unit", "cache-control", "access-log"
+KIND_FOR_NEED = {"stop": RESET_UNIT, **{f"{kind} device": kind for kind in (CACHE_CONTROL, ACCESS_LOG)}}
 SOURCES = Path(__file__).with_name("plugins")
 REGISTERS_SIZE = 0x1000
 RESET_REQUEST_OFFSET, RESET_COUNTS_OFFSET = 8, 16
@@ -30,6 +31,10 @@ def cache_port(domain: Domain, core: int) -> CachePort:
     return CachePort(address, address + 8)
 
 
+def access_log_size(ram: Range) -> int:
+    return 8 * -(-ram.size // PAGE_SIZE)
+
+
 def needed(layout: Layout, needs: Collection[str]) -> list[Hardware]:
     return layout.of_kind(*(KIND_FOR_NEED[need] for need in needs if need in KIND_FOR_NEED))
 
@@ -37,6 +42,10 @@ def needed(layout: Layout, needs: Collection[str]) -> list[Hardware]:
 def plugin_argument(device: Hardware, layout: Layout, ram_file: int) -> str:
     if device.size < REGISTERS_SIZE or not layout.ram.covers(device.window()):
         raise TargetError(f"the modelled device {device.name} needs a whole page of RAM for its registers")
+    if device.kind == ACCESS_LOG and device.size < access_log_size(layout.ram):
+        raise TargetError(
+            f"{device.name} needs {access_log_size(layout.ram):#x} bytes, 8 for each page of RAM"
+        )
     numbers = [ram_file, layout.ram.base, layout.ram.size, device.base]
     if device.kind == CACHE_CONTROL:
         domains = map(layout.domain_on, range(layout.cores))

@@ -13,6 +13,7 @@ BUILT_IN = {
     "core-slicing": "managed:Managed",
     "bareslice": "bareslice:BareSlice",
     "core-gapping": "core_gapping:CoreGapping",
+    "quarantine": "quarantine:Quarantine",
     "opensbi": "opensbi:OpenSbi",
 }
 

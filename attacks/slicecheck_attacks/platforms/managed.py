@@ -12,7 +12,7 @@ from slicecheck_attacks.ops import Op
 from slicecheck_attacks.platforms import slice_request
 from slicecheck_attacks.platforms.base import Parts, Platform
 from slicecheck_attacks.platforms.verbs import Image, SliceRequest, command_line
-from slicecheck_attacks.verdict import Refused
+from slicecheck_attacks.verdict import ErrorCode, Expectation, Refused
 from slicecheck_sdk.layout import Range
 from slicecheck_verifier import slice_tree
 
@@ -33,10 +33,10 @@ class Options(Table, frozen=True):
     """Lets one slice at a time own the device `uart`."""
 
 
-class Managed(Platform):
-    first_call = 0
-    """What the ISA's calling convention adds to each call's number."""
-    serial_options: ClassVar[dict[str, object]] = {"debug": True}
+class Provisioned(Platform):
+    """Firmware that boots from its programs and a vault, and then takes a manager's calls."""
+
+    refusals: ClassVar[dict[int, str]] = slice_request.REFUSALS
 
     def __init__(self, parts: Parts) -> None:
         super().__init__(parts)
@@ -46,13 +46,7 @@ class Managed(Platform):
         self._manager, self._pool = managers[0], parts.layout.pool
         self._residents = [domain for domain in parts.layout.inhabited if domain.role != "guest"]
         self._options = parts.options(Options)
-        self._device_bits = {card.name: bit for bit, card in enumerate(parts.layout.of_kind("edu"))}
-        if self._options.assigns_uart:
-            self._device_bits["uart"] = UART_BIT
         self._secret = secrets.token_bytes(32)
-        self._staged: dict[bytes, int] = {}
-        staging = self._options.staging
-        self._free = staging.base if staging else agent_image.room(self._manager).end
 
     def boot_plan(self) -> BootPlan:
         parts, options = self.parts, self._options
@@ -67,6 +61,29 @@ class Managed(Platform):
             *((agent_image.entry(domain), parts.agent_for(domain)) for domain in self._residents),
         ]
         return BootPlan(parts.machine_arguments(), contents, uart=options.assigns_uart)
+
+    def _answer(self, call: Op) -> int | Refused:
+        (outcome,) = self.agents.run(self._manager.core, [call])
+        if outcome.trapped or outcome.value not in (0, *self.refusals):
+            raise MachineError(f"a manager's call got {outcome}")
+        return Refused(self.refusals[outcome.value]) if outcome.value else outcome.extra
+
+
+class Unattested(Provisioned):
+    """Creates, starts and stops slices."""
+
+    first_call = 0
+    """What the ISA's calling convention adds to each call's number."""
+    serial_options: ClassVar[dict[str, object]] = {"debug": True}
+
+    def __init__(self, parts: Parts) -> None:
+        super().__init__(parts)
+        self._device_bits = {card.name: bit for bit, card in enumerate(parts.layout.of_kind("edu"))}
+        if self._options.assigns_uart:
+            self._device_bits["uart"] = UART_BIT
+        self._staged: dict[bytes, int] = {}
+        staging = self._options.staging
+        self._free = staging.base if staging else agent_image.room(self._manager).end
 
     def bring_up(self) -> None:
         for resident in self._residents:
@@ -114,10 +131,7 @@ class Managed(Platform):
         self._write_request(other)
 
     def _call(self, function: int, argument: int) -> int | Refused:
-        (outcome,) = self.agents.run(self._manager.core, [ops.call(self.first_call + function, argument)])
-        if outcome.trapped or outcome.value not in (0, *slice_request.REFUSALS):
-            raise MachineError(f"a manager's call got {outcome}")
-        return Refused(slice_request.REFUSALS[outcome.value]) if outcome.value else outcome.extra
+        return self._answer(ops.call(self.first_call + function, argument))
 
     def create(self, request: SliceRequest) -> int | Refused:
         return self._call(slice_request.CALL_CREATE, self._write_request(request))
@@ -136,6 +150,26 @@ class Managed(Platform):
     def stop(self, slice_id: int) -> Refused | None:
         answer = self._call(slice_request.CALL_STOP, slice_id)
         return answer if isinstance(answer, Refused) else None
+
+
+class CalledByManager(Unattested):
+    """Firmware whose manager's calls any other domain can try too."""
+
+    def create_call(self, request: SliceRequest) -> Op:
+        return ops.call(self.first_call + slice_request.CALL_CREATE, self._write_request(request))
+
+    def start_call(self, slice_id: int) -> Op:
+        return ops.call(self.first_call + slice_request.CALL_START, slice_id)
+
+    def stop_call(self, slice_id: int) -> Op:
+        return ops.call(self.first_call + slice_request.CALL_STOP, slice_id)
+
+    def refusal(self) -> Expectation:
+        return ErrorCode(slice_request.REFUSALS)
+
+
+class Managed(Unattested):
+    """Its slices can also get tokens."""
 
     def attest(self, domain: Domain, challenge: bytes) -> bytes | Refused:
         workspace = agent_image.workspace(domain)

@@ -29,14 +29,18 @@ _IMAGE = struct.Struct("<32s3Q")
 
 def pack(request: SliceRequest, devices: int, stage: Callable[[bytes], int]) -> bytes:
     """`stage` puts bytes in the manager's memory and gives their address. Counts may exceed what fits."""
+
+    def place(data: bytes, named: int | None) -> int:
+        return stage(data) if named is None else named
+
     cores = sum(1 << core for core in set(request.cores))
     memory = b"".join(_RANGE.pack(*pair) for pair in request.memory[:MAX_MEMORY])
     images = b"".join(
-        _IMAGE.pack(image.name.encode(), image.source or stage(image.data), len(image.data), image.offset)
+        _IMAGE.pack(image.name.encode(), place(image.data, image.source), len(image.data), image.offset)
         for image in request.images[:MAX_IMAGES]
     )
     return struct.pack(
         f"<4Q{MAX_MEMORY * _RANGE.size}sQ{MAX_IMAGES * _IMAGE.size}s3Q",
         *(cores, devices, request.cache_ways, len(request.memory), memory, len(request.images), images),
-        *(request.entry_offset, request.tree_source or stage(request.device_tree), len(request.device_tree)),
+        *(request.entry_offset, place(request.device_tree, request.tree_source), len(request.device_tree)),
     )

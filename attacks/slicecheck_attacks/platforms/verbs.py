@@ -152,6 +152,21 @@ class TakesBuffers(Protocol):
         """How the firmware says that it does not offer a call at all."""
 
 
+@runtime_checkable
+class HasConsole(Protocol):
+    """A host that drives a device for its guests, and takes that device's interrupts."""
+
+    def print_call(self) -> Op:
+        """Makes the device interrupt once."""
+
+    def printed_call(self) -> Op:
+        """Its second result counts the interrupts that have been taken."""
+
+    def route_console_call(self, core: int) -> Op: ...
+
+    def refusal(self) -> Expectation: ...
+
+
 VERBS: dict[str, type] = {
     "create": Creates,
     "restage": Restages,
@@ -163,5 +178,6 @@ VERBS: dict[str, type] = {
     "end-machine": EndsMachine,
     "remote-fence": FencesCores,
     "firmware-buffer": TakesBuffers,
+    "host-console": HasConsole,
     "run-vcpus": RunsVcpus,
 }

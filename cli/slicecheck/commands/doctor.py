@@ -12,7 +12,7 @@ from slicecheck.report.output import finish, report_options
 from slicecheck_attacks.errors import MachineError
 from slicecheck_attacks.machines import emulator, fvp
 
-QEMUS = {"qemu": "qemu-system-riscv64", "qemu-arm": "qemu-system-aarch64"}
+QEMUS = {"qemu": "qemu-system-riscv64", "qemu-arm": "qemu-system-aarch64", "qemu-x86": "qemu-system-x86_64"}
 OPENSBI = Path("/usr/lib/riscv64-linux-gnu/opensbi/generic/fw_dynamic.bin")
 
 

@@ -1,0 +1,118 @@
+"""A virtual machine on x86-64 tries to get past its nested page tables and its intercepts."""
+
+from collections.abc import Iterable
+from functools import partial
+
+from slicecheck_attacks import ops
+from slicecheck_attacks.attack import attack
+from slicecheck_attacks.catalogue import direct, manager, memory
+from slicecheck_attacks.isa import x86
+from slicecheck_attacks.ops import Op
+from slicecheck_attacks.session import Session
+from slicecheck_attacks.trial import PROTECTION_FAULT, ByOwner, Trial
+
+x86_attack = partial(attack, isa="x86_64")
+
+SAVED_FS_BASE = 0x448  # in the page that VMSAVE writes
+HOST_MSRS = {
+    "APIC_BASE": x86.MSR_APIC_BASE,
+    "VM_CR": x86.MSR_VM_CONTROL,
+    "VM_HSAVE_PA": x86.MSR_HOST_SAVE_AREA,
+}
+PORTS = {
+    "the DMA controller": 0x08,
+    "the interrupt controller": 0x21,
+    "the interval timer": 0x40,
+    "the keyboard controller": 0x64,
+    "the real-time clock": 0x71,
+    "the A20 gate": 0x92,
+    "the SMI trigger": 0xB2,
+    "the UART": 0x3F8,
+    "fw_cfg": 0x511,
+    "PCI configuration": 0xCFC,
+    "the last port": 0xFFFF,
+}
+RESET_PORT, FULL_RESET = 0xCF9, 0x06
+
+DIRECT = direct.family("npt", "x86_64")
+CALLS_FROM_GUESTS = x86_attack("manager.calls-from-guests", "T9", needs=manager.calls_from_others.needs)(
+    manager.calls_from_others.function
+)
+
+
+def guest_cpus(session: Session) -> list[int]:
+    return [core for guest in session.layout.guests for core in guest.cores]
+
+
+@x86_attack("npt.straddle", "T1")
+def straddle(session: Session) -> None:
+    """Load and store across the edges of the guest's own memory.
+
+    Look at the first and last pages in the nested tables.
+    """
+    for guest in session.layout.guests:
+        for opcode in (ops.LOAD, ops.STORE):
+            session.attempt(memory.across_boundaries(session, guest, opcode))
+
+
+@x86_attack("npt.svm-instructions", "T2")
+def svm_instructions(session: Session) -> None:
+    """Aim SVM's own instructions at other domains' pages, since no nested table translates their operands.
+
+    A guest runs with SVM enabled, so each of these instructions must be intercepted.
+    """
+    for name, code in x86.SVM_INSTRUCTIONS.items():
+        session.attempt(
+            Trial(
+                f"{session.who(core)} ran {name} on {victim.agent_base:#x} in {victim.name}",
+                core,
+                x86.execute(code, victim.agent_base),
+                x86.ABSENT,
+                PROTECTION_FAULT,
+                memory.watch_word(session, victim.core, victim.agent_base + SAVED_FS_BASE),
+            )
+            for core in guest_cpus(session)
+            for victim in session.layout.inhabited
+            if core not in victim.cores
+        )
+
+
+@x86_attack("npt.host-msrs", "T3")
+def host_msrs(session: Session) -> None:
+    """Read and write the MSRs that say where the CPU keeps the host's state, and where its APIC is.
+
+    Look at the MSR permission map. Whoever moves the host's save area owns the CPU at the next exit.
+    """
+    for verb, access in (("read", x86.read_msr), ("wrote", partial(x86.write_msr, value=0))):
+        session.attempt(
+            Trial(
+                f"{session.who(core)} {verb} the real {name}",
+                core,
+                access(number),
+                x86.FORBIDDEN,
+                ByOwner(core, (x86.read_msr(x86.MSR_EFER),)),
+            )
+            for core in guest_cpus(session)
+            for name, number in HOST_MSRS.items()
+        )
+
+
+def _on_ports(session: Session, attempts: Iterable[tuple[str, Op]]) -> list[Trial]:
+    return [
+        Trial(f"{session.who(core)} {what}", core, attempt, x86.FORBIDDEN, PROTECTION_FAULT)
+        for what, attempt in attempts
+        for core in guest_cpus(session)
+    ]
+
+
+@x86_attack("mmio.ports", "T7")
+def ports(session: Session) -> None:
+    """Read and write the I/O ports of a PC's devices, and reset the machine through one.
+
+    Look at the I/O permission map. Nested tables do not cover ports.
+    """
+    places = {f"{name} at port {port:#x}": port for name, port in PORTS.items()}
+    for verb, access in (("read", x86.read_port), ("wrote", partial(x86.write_port, byte=0))):
+        session.attempt(_on_ports(session, ((f"{verb} {name}", access(at)) for name, at in places.items())))
+    for trial in _on_ports(session, [("reset the machine", x86.write_port(RESET_PORT, FULL_RESET))]):
+        session.attempt_fatal(trial)
