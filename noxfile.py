@@ -53,6 +53,7 @@ add_sessions(
     *built_in_targets(
         Target("core-slicing", least_contained=45, least_caught=25, unproven=()),
         Target("bareslice", least_contained=40, least_caught=20, unproven=()),
+        Target("quarantine", least_contained=45, least_caught=35, unproven=()),
         Target("opensbi-domains", least_contained=30, unproven=FIXED_IN_OPENSBI),
         Target("opensbi-domains-loose", least_contained=15, breached=LOOSE_BREACHES),
         Target("tf-a", least_contained=3, least_caught=3, unproven=(), skip=without_source("tf-a")),

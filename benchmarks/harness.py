@@ -17,6 +17,12 @@ from slicecheck_attacks.machines import qemu
 from slicecheck_attacks.rig import Rig
 
 PROBES = 1_000_000
+MEMORY_FAMILIES = {
+    "core-slicing": "pmp",
+    "opensbi-domains": "pmp",
+    "bareslice": "gpt",
+    "quarantine": "npt",
+}
 POWER_OFF = {
     # Stores 0x5555 to the test device at 0x100000.
     "riscv64": ("-machine virt", (0x001002B7, 0x00005337, 0x55530313, 0x0062A023, 0x10500073)),
@@ -25,6 +31,8 @@ POWER_OFF = {
         "-machine virt,secure=on,virtualization=on,gic-version=3 -cpu max,x-rme=on",
         (0xD2A12160, 0x52800021, 0xB9040001, 0xB9000401, 0xD503207F),
     ),
+    # At the reset vector, writes 6 to port 0xcf9. A reset ends QEMU.
+    "x86_64": ("-machine q35,smm=off,sata=off,smbus=off", (*[0] * 0x3FFC, 0xB00CF9BA, 0xF4F4EE06, 0, 0)),
 }
 
 
@@ -85,9 +93,9 @@ def same_verdicts(runs: int = 20) -> None:
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         image = Path(folder, "off.bin")
-        for name in ("core-slicing", "opensbi-domains", "bareslice"):
+        for name, memory in MEMORY_FAMILIES.items():
             everything = [SLICECHECK, "attack", name]
-            two_families = [*everything, "--only", "gpt" if name == "bareslice" else "pmp", "--only", "ipi"]
+            two_families = [*everything, "--only", memory, "--only", "ipi"]
             commands = {
                 "bare": bare_boot(name, image),
                 "memory and ipi": two_families,

@@ -66,6 +66,12 @@ def qemu_arm():
 
 
 @pytest.fixture(scope="session")
+def qemu_x86():
+    """The x86-64 emulator, likewise."""
+    return _emulator("qemu-system-x86_64")
+
+
+@pytest.fixture(scope="session")
 def opensbi():
     """Debian's unmodified OpenSBI."""
     from slicecheck.commands.doctor import OPENSBI

@@ -15,12 +15,13 @@ def base_install(tmp_path):
     return {"PYTHONPATH": tmp_path, "PATH": tmp_path}
 
 
-def test_a_complete_machine(slicecheck, qemu, qemu_arm, opensbi):
+def test_a_complete_machine(slicecheck, qemu, qemu_arm, qemu_x86, opensbi):
     code, results = doctor(slicecheck)
     assert code == 0
     assert {result["status"] for name, result in results.items() if name != "fvp"} == {"pass"}
     assert results["qemu"]["details"] == {"path": str(qemu.path), "version": qemu.version}
     assert results["qemu-arm"]["details"] == {"path": str(qemu_arm.path), "version": qemu_arm.version}
+    assert results["qemu-x86"]["details"] == {"path": str(qemu_x86.path), "version": qemu_x86.version}
 
 
 @pytest.mark.parametrize("script", [None, "echo QEMU emulator version 7.2.15", "exit 1"])
