@@ -92,14 +92,15 @@ def test_a_stub_that_may_lack_functions_says_so(visits, cut, doubt):
     assert re.search(f"# incomplete: .*{doubt}", stub.text()) if doubt else "incomplete" not in stub.text()
 
 
-@pytest.mark.parametrize("name", ["core-slicing", "bareslice"])
-def test_the_plugin_sees_the_blocks_that_qemu_logs(name, qemu, qemu_arm, tmp_path):
+@pytest.mark.parametrize("name", ["core-slicing", "bareslice", "quarantine"])
+def test_the_plugin_sees_the_blocks_that_qemu_logs(name, qemu, qemu_arm, qemu_x86, tmp_path):
     """`-d exec` shares no code with the plugin."""
     target, log = targets.load(name), tmp_path / "exec.log"
     rig = Rig.build(target)
     # Hashing and signing would fill the log, so it holds the agents and a few functions of the firmware.
     windows = [Range(agent_image.entry(domain), 0x4000) for domain in target.layout.inhabited]
-    functions = [f for f in rig.symbols.functions if f.name in ("start", "loader_main", "handle_call")]
+    names = ("start", "loader_main", "handle_call", "stub_run", "stub_enter_guest", "handle_exit")
+    functions = [function for function in rig.symbols.functions if function.name in names]
     windows += [Range(function.address, function.end - function.address) for function in functions]
     logged = ",".join(f"{window.base:#x}+{window.size:#x}" for window in windows)
     machine = target.file.machine

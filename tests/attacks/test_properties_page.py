@@ -14,10 +14,13 @@ from slicecheck_attacks.verdict import Verdict
 PAGE = (Path(__file__).parents[2] / "docs/properties.md").read_text()
 # Each paper's own numbering. Quarantine has none, so its sections stand in.
 NUMBERS = {
-    "core-slicing": "1 2 3 4 5",
-    "bareslice": "1 2 3 4",
+    "core-slicing": list("12345"),
+    "bareslice": list("1234"),
+    "quarantine": ["5.1, 7.1", "5.1", "5.2, 7.2", "5.2", "5.4, 7.1", "7", "8.3a", "8.3b"],
 }
 SECTIONS = dict(re.findall(r"^## [^\n]*`([\w-]+)`\n(.*?)(?=^## |\Z)", PAGE, re.MULTILINE | re.DOTALL))
+
+pytestmark = pytest.mark.usefixtures("qemu", "qemu_arm", "qemu_x86")
 
 
 def rows(name):
@@ -26,7 +29,7 @@ def rows(name):
 
 
 def test_every_property_of_every_paper_has_a_row():
-    assert {name: " ".join(row[0] for row in rows(name)) for name in SECTIONS} == NUMBERS
+    assert {name: [row[0] for row in rows(name)] for name in SECTIONS} == NUMBERS
 
 
 @pytest.mark.parametrize("name", NUMBERS)
