@@ -25,6 +25,7 @@ def command(target_name: str, out: Path, output_format: str) -> None:
     """Write the agent's flat image for each domain of TARGET, and say where to load and enter it.
 
     Each core enters in its domain's privilege mode, with its id in the first argument register (a0).
+    On x86-64 it enters in 32-bit protected mode, with its id in edi and the entry's address in esi.
 
     \b
     Example:
