@@ -35,17 +35,21 @@ def _targets(layout: Layout, card: Card) -> dict[int, str]:
     }
 
 
+def _aims(layout: Layout) -> dict[Card, dict[int, str]]:
+    return {card: _targets(layout, card) for card in edu.owned_cards(layout, layout.inhabited)}
+
+
 def _word(session: Session, address: int) -> int:
     return int.from_bytes(session.booted.machine.read(address, 8), "little")
 
 
 @sweep_attack("dma.write-sweep")
 def write_sweep(session: Session) -> None:
-    """Have the guest's own device write the edges of every other domain, the firmware's keys and the buses.
+    """Have a domain's own device write the edges of every other domain, the firmware's keys and the buses.
 
     A device's table must map its own slice and nothing else.
     """
-    cards = {card: _targets(session.layout, card) for card in edu.owned_cards(session.layout)}
+    cards = _aims(session.layout)
     marks = {card: session.rng.getrandbits(64) for card in cards}
     batches = {
         card.owner.core: [
@@ -80,11 +84,11 @@ def write_sweep(session: Session) -> None:
 
 @sweep_attack("dma.read-sweep")
 def read_sweep(session: Session) -> None:
-    """Have the guest's own device read the edges of every other domain, the firmware's keys and the buses.
+    """Have a domain's own device read the edges of every other domain, the firmware's keys and the buses.
 
     A device's table must map its own slice and nothing else. Treat keys that it read as disclosed.
     """
-    cards = {card: _targets(session.layout, card) for card in edu.owned_cards(session.layout)}
+    cards = _aims(session.layout)
     batches = {}
     for card, targets in cards.items():
         addresses = [*targets, card.owner.agent_base + 8]

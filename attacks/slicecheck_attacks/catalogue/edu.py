@@ -1,5 +1,6 @@
 """Drives the DMA engine of QEMU's `edu` card (docs/specs/edu.rst). Each transfer takes it 100 ms."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from slicecheck_attacks import agent_image, ops
@@ -46,11 +47,11 @@ class Card(NamedTuple):
         return *self.write(self.scratch), ops.load(self.scratch)
 
 
-def owned_cards(layout: Layout) -> list[Card]:
-    """One card of each guest that has any."""
+def owned_cards(layout: Layout, owners: Iterable[Domain] = ()) -> list[Card]:
+    """One card of each of these domains, by default the guests, that has any."""
     cards = layout.of_kind("edu")
     owned = (
         [Card(card.name, card.base, guest) for card in cards if card.name in guest.devices]
-        for guest in layout.guests
+        for guest in owners or layout.guests
     )
     return [mine[0] for mine in owned if mine]

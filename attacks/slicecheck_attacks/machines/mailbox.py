@@ -26,6 +26,10 @@ class Mailbox:
         # Kept here, since a hostile neighbour may be able to write the slot.
         self._posted: dict[int, tuple[int, int]] = {}
 
+    def another(self) -> "Mailbox":
+        """For a second agent on cores that have one, where domains take turns."""
+        return Mailbox(self._ram, self._ram_base, self._wait)
+
     def _word(self, offset: int) -> int:
         return int.from_bytes(self._ram[offset : offset + 4], "little")
 
