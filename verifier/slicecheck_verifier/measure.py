@@ -67,6 +67,7 @@ def policy_for_build(
     min_memory: int = 0,
     min_security_version: int | None = None,
     address_bits: int = model.DEFAULT_ADDRESS_BITS,
+    bound_vcpus: bool = False,
 ) -> Policy:
     """A whole policy that accepts this guest on this firmware, on any cores and anywhere in the pool.
 
@@ -96,7 +97,9 @@ def policy_for_build(
     )
     release = measure_firmware("firmware", firmware)
     key = read_key(device_key)
-    return whole_policy(key, release, workload, pool, devices, min_security_version, address_bits)
+    return whole_policy(
+        key, release, workload, pool, devices, min_security_version, address_bits, bound_vcpus
+    )
 
 
 def whole_policy(
@@ -107,12 +110,14 @@ def whole_policy(
     devices: Sequence[DeviceWindow],
     min_security_version: int | None = None,
     address_bits: int = model.DEFAULT_ADDRESS_BITS,
+    bound_vcpus: bool = False,
 ) -> Policy:
     try:
         platform = model.PlatformRules(
             min_security_version=min_security_version,
             memory=tuple(model.Region(span.base, span.size) for span in pool),
             devices=tuple(dict.fromkeys(devices)),
+            bound_vcpus=bound_vcpus,
             address_bits=address_bits,
         )
         return Policy(

@@ -90,6 +90,7 @@ def _window(text: str) -> DeviceWindow:
     help=f"A device that the guest holds, and its registers. Flags: {', '.join(WINDOW_FLAGS)}.",
 )
 @click.option("--address-bits", type=int, metavar="N", help="An Arm machine has nothing at or above 2^N.")
+@click.option("--bound-vcpus", is_flag=True, help="Require each core to be bound to one vCPU.")
 @click.option("--realm", type=click.Path(path_type=Path), metavar="LAYOUT", help="A CCA realm, in TOML.")
 def command(
     image: tuple[GuestImage, ...],
@@ -105,6 +106,7 @@ def command(
     memory: tuple[Range, ...],
     window: tuple[DeviceWindow, ...],
     address_bits: int | None,
+    bound_vcpus: bool,
     realm: Path | None,
 ) -> None:
     """Compute a slice's or a CCA realm's reference values from a build's files.
@@ -120,8 +122,10 @@ def command(
         raise UsageError("--realm prints a table to append to a policy, and takes neither --image nor --key")
     if key and not (image and firmware and memory):
         raise UsageError("a whole policy needs --image, --firmware and --memory as well as --key")
-    if not key and (memory or window or address_bits is not None):
-        raise UsageError("--memory, --window and --address-bits describe a whole policy, which needs --key")
+    if not key and (memory or window or bound_vcpus or address_bits is not None):
+        raise UsageError(
+            "--memory, --window, --address-bits and --bound-vcpus describe a whole policy, which needs --key"
+        )
     if not (image or firmware or realm):
         raise UsageError("nothing to measure: give --image NAME=FILE, --firmware NAME=FILE or --realm LAYOUT")
     if not image and (entry_offset or command_line or device or min_cores or min_memory):
@@ -143,7 +147,15 @@ def command(
         workloads.append(workload)
     if key:
         bits = DEFAULT_ADDRESS_BITS if address_bits is None else address_bits
-        policy = whole_policy(load_key(key), releases[0], workloads[0], memory, window, address_bits=bits)
+        policy = whole_policy(
+            load_key(key),
+            releases[0],
+            workloads[0],
+            memory,
+            window,
+            address_bits=bits,
+            bound_vcpus=bound_vcpus,
+        )
         text = policy_text(policy)
     else:
         text = "\n" + tables_text({"firmware": releases, "workloads": workloads})

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
 
 from slicecheck_verifier.appraise import Appraisal, appraise
-from slicecheck_verifier.claims import Claims, Slice
+from slicecheck_verifier.claims import BindingFilter, Claims, Slice
 from slicecheck_verifier.isolation.tree import command_line
 from slicecheck_verifier.policy.model import Policy, Release, Workload
 from slicecheck_verifier.reason import Reason
@@ -72,7 +72,9 @@ def _slice(workload: Workload, owned: Slice) -> Iterator[Row]:
         [f"mask {resources.cache_ways:#x}"],
     )
     filters = [f"core {state.core}: {state.__struct_config__.tag}" for state in owned.filters]
-    yield "isolation", ["each core's filter confines it to these resources"], [", ".join(filters)]
+    bound = any(isinstance(state, BindingFilter) for state in owned.filters)
+    claim = "each core runs just one vCPU" if bound else "each core's filter confines it to these resources"
+    yield "isolation", [claim], [", ".join(filters)]
 
 
 def _rows(

@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from slicecheck_verifier.claims import Claims, GptFilter, PmpFilter, Slice
-from slicecheck_verifier.isolation import gpt, pmp, resources
+from slicecheck_verifier.claims import BindingFilter, Claims, GptFilter, Slice
+from slicecheck_verifier.isolation import binding, gpt, pmp, resources
 from slicecheck_verifier.isolation.spans import Spans
 from slicecheck_verifier.isolation.tree import check_tree
 from slicecheck_verifier.policy.model import PlatformRules
@@ -16,6 +16,8 @@ RULE = "isolation.filter"
 def check_isolation(rules: PlatformRules, claims: Claims) -> Iterator[Reason]:
     """No policy turns these rules off. A format that attests no resources has nothing to check."""
     host, owned = claims.platform.host, claims.guest.slice
+    if rules.bound_vcpus:
+        yield from binding.check(owned)
     if host is None or owned is None:
         return
     memory, devices = owned.resources.memory, owned.resources.devices
@@ -42,9 +44,10 @@ def _check_filters(rules: PlatformRules, owned: Slice, readable: Spans, writable
             for flaw in gpt.find_flaws(state, owned.resources, writable, rules.address_bits):
                 yield mismatch(RULE, flaw.expected, flaw.found, f"core {state.core}")
             continue
-        if not isinstance(state, PmpFilter):
-            found = "a binding filter, which is not evaluable"
-            yield mismatch(RULE, "a pmp or gpt filter", found, f"core {state.core}")
+        if isinstance(state, BindingFilter):
+            if not rules.bound_vcpus:
+                found = "a binding, which shows nothing of memory and so needs platform.bound_vcpus"
+                yield mismatch(RULE, "a pmp or gpt filter", found, f"core {state.core}")
             continue
         # A slice's cores usually hold the same registers.
         registers = state.config, state.addresses, state.mseccfg

@@ -4,7 +4,7 @@ import msgspec
 
 from slicecheck_sdk.layout import Device
 from slicecheck_verifier.chain import authenticate
-from slicecheck_verifier.claims import Claims, GptFilter, Guest, PrototypeReport
+from slicecheck_verifier.claims import BindingFilter, Claims, GptFilter, Guest, PrototypeReport
 from slicecheck_verifier.errors import MalformedError
 from slicecheck_verifier.formats import read_evidence
 from slicecheck_verifier.formats.evidence import Evidence
@@ -68,6 +68,7 @@ def _platform(claims: Claims) -> model.PlatformRules:
     widths = [protected_bits(f) for f in owned.filters if isinstance(f, GptFilter)] if owned else []
     return model.PlatformRules(
         address_bits=max(filter(None, widths), default=model.DEFAULT_ADDRESS_BITS),
+        bound_vcpus=any(isinstance(f, BindingFilter) for f in owned.filters) if owned else False,
         min_security_version=claims.platform.security_version,
         memory=tuple(model.Region(span.base, span.size) for span in host.pool) if host else (),
         devices=tuple(dict.fromkeys(map(window_of, owned.resources.devices))) if owned else (),

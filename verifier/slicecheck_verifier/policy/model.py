@@ -125,6 +125,8 @@ class PlatformRules(Table, frozen=True):
     memory: tuple[Region, ...] = ()
     devices: tuple[DeviceWindow, ...] = ()
     core_gapping: Annotated[tuple[Monitor, ...], Meta(min_length=1)] | None = None
+    bound_vcpus: bool = False
+    """Every core must be bound to one vCPU. The approved firmware is then trusted to confine its memory."""
     address_bits: int = DEFAULT_ADDRESS_BITS
     """The machine has nothing at or above two to this power."""
 
