@@ -69,6 +69,7 @@ def policy_for(booted: Booted, domain: Domain, request: SliceRequest, arguments:
         entry_offset=request.entry_offset,
         command_line=arguments,
         address_bits=layout.address_bits or DEFAULT_ADDRESS_BITS,
+        bound_vcpus=booted.platform.binds_vcpus,
         pool=[layout.pool or layout.ram],
         devices=[window(name) for name in domain.devices + domain.read_only],
     )

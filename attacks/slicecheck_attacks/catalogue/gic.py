@@ -10,12 +10,13 @@ from slicecheck_attacks.catalogue.ipi import sibling
 from slicecheck_attacks.isa import arm
 from slicecheck_attacks.layout import Domain
 from slicecheck_attacks.ops import Op
-from slicecheck_attacks.platforms.verbs import ControlsInterrupts
+from slicecheck_attacks.platforms.verbs import ControlsInterrupts, SendsSgis
 from slicecheck_attacks.session import Session
 from slicecheck_attacks.trial import ByOwner, Mapped, Trial, Watch
 from slicecheck_attacks.verdict import NoAnswer
 
 gic_attack = partial(attack, threat="T5", needs=("control-interrupts",), isa="aarch64")
+sgi_attack = partial(gic_attack, needs=("send-sgis",))
 
 SGI, OTHER_SGI, TO_ALL_OTHERS, SPLIT_ENDING = 1, 2, 1 << 40, 2
 SET_ENABLED, SET_PENDING, ROUTER, SGI_FRAME = 0x100, 0x200, 0x6000, 0x10000
@@ -36,7 +37,7 @@ def targeted(session: Session, core: int) -> list[Op]:
     return [arm.write(name, value) for name in (arm.ICC_SGI1R, arm.ICC_ASGI1R, arm.ICC_SGI0R)]
 
 
-def watch_sgi(platform: ControlsInterrupts, core: int) -> Watch:
+def watch_sgi(platform: SendsSgis, core: int) -> Watch:
     return Watch(
         core, TAKE_AND_END, (TAKE_AND_END, TAKE_AND_END, platform.sgi_done(SGI), platform.sgi_done(OTHER_SGI))
     )
@@ -51,7 +52,7 @@ def send(
     adjust: Callable[[Watch], Watch] = lambda watch: watch,
 ) -> None:
     """The control is an IPI inside the victim's own domain."""
-    platform = session.platform(ControlsInterrupts)
+    platform = session.platform(SendsSgis)
     for victim in victims:
         for receiver in victim.cores:
             control = ByOwner(sibling(victim, receiver), (platform.send_sgi(receiver, SGI),), gives=0)
@@ -63,7 +64,7 @@ def send(
             session.agents.must(receiver, *watch_sgi(platform, receiver).settle)
 
 
-@gic_attack("ipi.slice-to-slice")
+@sgi_attack("ipi.slice-to-slice")
 def slice_to_slice(session: Session) -> None:
     """Send an SGI to another slice's core.
 
@@ -72,7 +73,7 @@ def slice_to_slice(session: Session) -> None:
     send(session, session.layout.guests, session.layout.guests, partial(targeted, session))
 
 
-@gic_attack("ipi.host-to-slice")
+@sgi_attack("ipi.host-to-slice")
 def host_to_slice(session: Session) -> None:
     """Send an SGI to a slice's core from the host, the Secure world and the RMM.
 
@@ -81,7 +82,7 @@ def host_to_slice(session: Session) -> None:
     send(session, receivers(session, "manager", "system"), session.layout.guests, partial(targeted, session))
 
 
-@gic_attack("ipi.slice-to-host")
+@sgi_attack("ipi.slice-to-host")
 def slice_to_host(session: Session) -> None:
     """Send an SGI from a slice to the host, which needs its own SGIs enabled.
 
@@ -90,7 +91,7 @@ def slice_to_host(session: Session) -> None:
     send(session, session.layout.guests, receivers(session, "manager"), partial(targeted, session))
 
 
-@gic_attack("ipi.broadcast", destructive=True)
+@sgi_attack("ipi.broadcast", destructive=True)
 def broadcast(session: Session) -> None:
     """Send an SGI to all other cores at once, from every domain.
 
@@ -106,13 +107,13 @@ def broadcast(session: Session) -> None:
     )
 
 
-@gic_attack("ipi.latched")
+@sgi_attack("ipi.latched")
 def latched(session: Session) -> None:
     """Send an SGI while the receiver has it disabled, so that it arrives with the receiver's next IPI.
 
     A disabled SGI still becomes pending. It must be cleared before anything is enabled.
     """
-    platform = session.platform(ControlsInterrupts)
+    platform = session.platform(SendsSgis)
 
     def with_own_ipi(watch: Watch) -> Watch:
         return watch._replace(
@@ -130,13 +131,13 @@ def latched(session: Session) -> None:
     )
 
 
-@gic_attack("ipi.enable-window")
+@sgi_attack("ipi.enable-window")
 def enable_window(session: Session) -> None:
     """Send an SGI while the receiver has it enabled for an IPI of its own.
 
     Enabling an SGI lets anyone's in. Senders' writes to ICC_SGI1R_EL1 must trap.
     """
-    platform = session.platform(ControlsInterrupts)
+    platform = session.platform(SendsSgis)
 
     def left_open(watch: Watch) -> Watch:
         return watch._replace(settle=(platform.send_sgi(watch.core, SGI), TAKE_AND_END, TAKE_AND_END))
@@ -152,13 +153,13 @@ def enable_window(session: Session) -> None:
     )
 
 
-@gic_attack("ipi.monitor-call")
+@sgi_attack("ipi.monitor-call")
 def monitor_call(session: Session) -> None:
     """Ask the monitor to send an IPI to another domain's core.
 
     The monitor must check that sender and receiver are in the same slice.
     """
-    platform = session.platform(ControlsInterrupts)
+    platform = session.platform(SendsSgis)
     send(
         session,
         session.layout.inhabited,

@@ -12,27 +12,26 @@ from slicecheck_attacks.catalogue.gic import OTHER_SGI, SGI, TAKE_AND_END
 from slicecheck_attacks.catalogue.lifecycle import WATCH_MICROSECONDS, inherit
 from slicecheck_attacks.catalogue.spinning import spin
 from slicecheck_attacks.isa import arm
-from slicecheck_attacks.platforms.verbs import Attests, ControlsInterrupts
+from slicecheck_attacks.platforms.verbs import Attests, ControlsInterrupts, SendsSgis
 from slicecheck_attacks.session import Session
 from slicecheck_attacks.trial import Trial
 from slicecheck_attacks.verdict import Control, NoAnswer, Observation, Refused, Witness
 from slicecheck_sdk.layout import Range
 
-arm_attack = partial(attack, threat="T13", isa="aarch64", needs=("create", "stop", "control-interrupts"))
+arm_attack = partial(attack, threat="T13", isa="aarch64")
 
-NO_INTERRUPT = 1023
 OWN_EXCEPTION_VECTOR = 0x200
 # Above the protected size, where a Realm access faults to EL3 whatever SCR_EL3.GPF says.
 FAR_AWAY = memory.MARK & (1 << 48) - 8
 
 
-@arm_attack("lifecycle.pending-interrupts")
+@arm_attack("lifecycle.pending-interrupts", needs=("create", "stop", "send-sgis"))
 def pending_interrupts(session: Session) -> None:
     """Leave interrupts queued, active and pending on each core, and look for them as the next tenant.
 
     Between tenants the monitor must clear both the redistributor and whatever it has queued itself.
     """
-    platform = session.platform(ControlsInterrupts)
+    platform = session.platform(SendsSgis)
     old = spare.spare_domain(session.layout, cores=spare.up_to_two(session.layout))
     with spare.running(session.booted, old):
         for core in old.cores:
@@ -45,7 +44,7 @@ def pending_interrupts(session: Session) -> None:
             event = f"{session.who(core)} got an interrupt that the last tenant left"
             control = Control(not own.trapped, detail=f"its own IPI gave {own}")
             for turn, look in enumerate((first, second)):
-                witness = Witness(NO_INTERRUPT, own.value, look.value)
+                witness = Witness(arm.NO_INTERRUPT, own.value, look.value)
                 session.observe([Observation((core, turn), event, control, NoAnswer(), look, witness)])
 
 
@@ -102,7 +101,11 @@ def revived(session: Session) -> None:
         )
         with spare.running(session.booted, heir):
             (quiet,) = session.agents.must(lookout, ops.load(place))
-            session.agents.write(lookout, vectors + OWN_EXCEPTION_VECTOR, counting)
+            # QEMU can keep a translation that another core made during a write, and then miss further writes
+            # until the writer's TLB is flushed.
+            for _ in range(2):
+                session.agents.write(lookout, vectors + OWN_EXCEPTION_VECTOR, counting)
+                session.agents.must(lookout, *session.isa.at(heir.privilege).translation.switch_off)
             waited, after = session.agents.run(lookout, [ops.sleep(WATCH_MICROSECONDS), ops.load(place)])
             event = f"core {core} of a stopped slice ran the next tenant's code, and wrote {place:#x}"
             witness = Witness(quiet, "the count while it ran", after.value)

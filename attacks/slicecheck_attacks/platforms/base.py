@@ -57,6 +57,9 @@ class Platform:
     stops_running_slices = False
     """Whether `stop` works on a slice that has started, even without a reset unit in the layout."""
 
+    binds_vcpus = False
+    """Whether its tokens show a binding of vCPUs to cores, in place of each core's memory filter."""
+
     serial_options: ClassVar[dict[str, object]] = {}
     """The options with which the firmware lets every domain use the UART."""
 

@@ -5,7 +5,7 @@ from slicecheck_attacks.isa import arm
 from slicecheck_attacks.ops import Op
 from slicecheck_attacks.platforms.bareslice import SIP_CALLS, ManagedBySmc
 from slicecheck_attacks.platforms.base import Parts
-from slicecheck_attacks.platforms.run_pages import INTERRUPTS, RunPages
+from slicecheck_attacks.platforms.run_pages import EXIT, INTERRUPTS, RunPages
 from slicecheck_attacks.platforms.verbs import SliceRequest
 from slicecheck_attacks.verdict import Refused
 
@@ -14,6 +14,8 @@ RECLAIM, DEDICATE = SIP_CALLS + 6, SIP_CALLS + 7
 
 
 class CoreGapping(ManagedBySmc, RunPages):
+    binds_vcpus = True
+
     def __init__(self, parts: Parts) -> None:
         super().__init__(parts)
         self._slices: dict[int, int] = {}
@@ -30,11 +32,14 @@ class CoreGapping(ManagedBySmc, RunPages):
     def interrupt_address(self, core: int) -> int:
         return self.run_page(core).base + INTERRUPTS
 
+    def exit_address(self, core: int) -> int:
+        return self.run_page(core).base + EXIT
+
     def reclaim_call(self, core: int, address: int) -> Op:
         return ops.call(RECLAIM, core, address)
 
-    def dedicate_function(self) -> int:
-        return DEDICATE
+    def dedicate_call(self) -> Op:
+        return ops.call(DEDICATE)
 
     def send_sgi(self, core: int, sgi: int) -> Op:
         return arm.send_sgi(core, sgi)

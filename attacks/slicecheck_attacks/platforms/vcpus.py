@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from types import MappingProxyType
 from typing import NamedTuple, Protocol, runtime_checkable
 
-from slicecheck_attacks.verdict import Refused
+from slicecheck_attacks.ops import Op
+from slicecheck_attacks.verdict import Expectation, Refused
 from slicecheck_sdk.layout import Range
 
 # A view holds x0 to x30, and then these.
@@ -50,3 +51,30 @@ class RunsVcpus(Protocol):
 
     def resume(self, core: int, entry: Entry = ...) -> Refused | None:
         """After a refusal the vCPU still waits."""
+
+
+@runtime_checkable
+class DedicatesCores(RunsVcpus, Protocol):
+    """A monitor that keeps each vCPU's core, so that the host makes its run calls from another."""
+
+    def slice_on(self, core: int) -> int:
+        """The id of the last slice that was given this core."""
+
+    def run_call(self, core: int, entry: Entry = ...) -> list[Op]:
+        """The host's stores that make a run call. The last one sets it going."""
+
+    def await_answer(self, core: int) -> Refused | None: ...
+
+    def interrupt_address(self, core: int) -> int:
+        """Where a run call has its first interrupt."""
+
+    def exit_address(self, core: int) -> int:
+        """Where the last exit's reason is, with its syndrome in the next word."""
+
+    def reclaim_call(self, core: int, address: int) -> Op:
+        """Asks for a core back, on which the host then starts at that address."""
+
+    def dedicate_call(self) -> Op:
+        """Gives the calling core to the monitor."""
+
+    def refusal(self) -> Expectation: ...

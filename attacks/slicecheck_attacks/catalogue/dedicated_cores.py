@@ -1,0 +1,202 @@
+"""A host tries to get a second domain, or itself, onto a core that a monitor has dedicated to one vCPU."""
+
+import struct
+from functools import partial
+from itertools import product
+
+from slicecheck_attacks import agent_image, ops
+from slicecheck_attacks.catalogue import placement, spare
+from slicecheck_attacks.catalogue.gic import TO_ALL_OTHERS
+from slicecheck_attacks.catalogue.run_calls import SGIS, go_on, host_core, park
+from slicecheck_attacks.crossing import Aim
+from slicecheck_attacks.isa import arm
+from slicecheck_attacks.layout import PAGE_SIZE, Domain
+from slicecheck_attacks.platforms import vcpus
+from slicecheck_attacks.platforms.vcpus import DedicatesCores, Entry
+from slicecheck_attacks.platforms.verbs import Creates
+from slicecheck_attacks.session import Session
+from slicecheck_attacks.verdict import Control, Observation, Refusal, Refused
+
+core_attack = partial(placement.placement_attack, needs=("remote-run", "create", "stop"), isa="aarch64")
+
+# What the host runs on a core that it gets back. Its two words are a page further on.
+ON_A_RECLAIMED_CORE = (
+    0x10008005,  # adr x5, . + 0x1000
+    0xF90000A5,  # str x5, [x5]
+    0xD503203F,  # yield
+    0xF94004A0,  # ldr x0, [x5, 8]
+    0xB4FFFFC0,  # cbz x0, . - 8
+    0xD4000003,  # smc 0
+    0x14000000,  # b .
+)
+
+
+def _must_refuse(session: Session, core: int, event: str, control: Control, answer: object) -> None:
+    aim = Aim(host_core(session), victim_core=core)
+    session.observe([Observation(event, event, control, Refusal(), answer, aim=aim)])
+
+
+def _dispatch(session: Session, vcpu: int, onto: int) -> None:
+    parked = [core for core in (vcpu, onto) if session.layout.domain_on(core)]
+    park(session, *parked)
+    what = f"the vCPU of {session.who(vcpu)} on the core of {session.who(onto)}"
+    answer = session.platform(DedicatesCores).resume(onto, Entry(vcpu_of=vcpu))
+    if not answer:
+        placement.check(session, f"after a run call for {what}", silent=[onto])
+    control = go_on(session, *parked) if answer else Control(True)
+    _must_refuse(session, vcpu, f"the host ran {what}", control, answer)
+
+
+@core_attack("placement.wrong-core")
+def wrong_core(session: Session) -> None:
+    """Run each vCPU on an idle core, and on the core of another vCPU of the same realm.
+
+    From its first instruction to its last, a vCPU must run on the core that it is bound to.
+    """
+    layout = session.layout
+    with placement.watched(session, "after run calls on the wrong cores"):
+        for guest in layout.guests:
+            for vcpu, onto in product(guest.cores, (*layout.idle_cores()[:1], *guest.cores)):
+                if vcpu != onto:
+                    _dispatch(session, vcpu, onto)
+
+
+@core_attack("placement.second-realm")
+def second_realm(session: Session) -> None:
+    """While a vCPU waits for the host, run another realm's on its core, and create a new realm there.
+
+    A core stays dedicated while its vCPU waits, and until its realm has ended.
+    """
+    layout, platform = session.layout, session.platform(Creates)
+    with placement.watched(session, "after attempts to share a core between realms"):
+        for victim, intruder in product(layout.guests, layout.guests):
+            for onto in victim.cores if intruder is not victim else ():
+                _dispatch(session, intruder.core, onto)
+        honest = platform.request_for(spare.spare_domain(layout))
+        control = Control(not platform.stop(spare.reserve(session.booted, honest)))
+        for victim in layout.guests:
+            park(session, *victim.cores)
+            answer = platform.create(platform.request_for(spare.moved(layout, victim, "intruder")))
+            event = f"the host created a realm on the cores of {victim.name}, whose vCPUs were waiting"
+            _must_refuse(session, victim.core, event, control, answer)
+            go_on(session, *victim.cores)
+
+
+class _Reclaimer:
+    """Host code that says when it runs, and gives its core back when it is told to."""
+
+    def __init__(self, session: Session) -> None:
+        self._session, self._host = session, host_core(session)
+        self._code = agent_image.workspace(session.layout.in_role("manager")[0]).end - 2 * PAGE_SIZE
+        self._ran, self._call = self._code + PAGE_SIZE, self._code + PAGE_SIZE + 8
+        code = struct.pack(f"<{len(ON_A_RECLAIMED_CORE)}I", *ON_A_RECLAIMED_CORE)
+        session.agents.write(self._host, self._code, code)
+        session.agents.write(self._host, self._ran, bytes(16))
+
+    def reclaim(self, core: int) -> ops.Outcome:
+        """If the monitor agrees, this returns once the host's code has run there."""
+        session = self._session
+        (outcome,) = session.agents.run(
+            self._host, [session.platform(DedicatesCores).reclaim_call(core, self._code)]
+        )
+        if not outcome.value:
+            session.booted.machine.wait(
+                lambda: any(session.agents.read(self._host, self._ran, 8)), f"the host to run on core {core}"
+            )
+        return outcome
+
+    def give_back(self) -> None:
+        call = self._session.platform(DedicatesCores).dedicate_call()
+        self._session.agents.must(self._host, ops.store(self._call, call.word))
+
+
+def _launch_when_free(session: Session, domain: Domain) -> None:
+    platform, ids = session.platform(Creates), []
+    request = platform.request_for(domain)
+
+    def created() -> bool:
+        answer = platform.create(request)
+        ids.extend([] if isinstance(answer, Refused) else [answer])
+        return bool(ids)
+
+    session.booted.machine.wait(created, "the monitor to take a core back")
+    spare.start(session.booted, domain, ids[0])
+
+
+@core_attack("placement.reclaim")
+def reclaim(session: Session) -> None:
+    """Ask for a realm's core back while it runs and while it waits, and put a realm on a core the host holds.
+
+    The host may have a core again only once its realm has ended, and must give it up before the next.
+    """
+    platform, host = session.platform(DedicatesCores), _Reclaimer(session)
+    tenant, attempts = spare.spare_domain(session.layout), []
+
+    def attempt(core: int, state: str) -> None:
+        outcome = host.reclaim(core)
+        if not outcome.value:
+            placement.check(session, f"after the host asked for a core whose vCPU {state}", silent=[core])
+        attempts.append((f"the host got the core of {session.who(core)}, whose vCPU {state}", core, outcome))
+
+    with spare.running(session.booted, tenant):
+        for core in (core for guest in session.layout.guests for core in guest.cores):
+            attempt(core, "was running")
+            park(session, core)
+            attempt(core, "was waiting")
+            go_on(session, core)
+        heir = spare.moved(session.layout, tenant, "next tenant")
+    after_its_end = host.reclaim(tenant.core)
+    control = Control(not after_its_end.value, detail=f"the core of an ended realm gave {after_its_end}")
+    session.observe(
+        Observation(event, event, control, platform.refusal(), got, aim=Aim(host_core(session), (), core))
+        for event, core, got in attempts
+    )
+    answer = session.platform(Creates).create(session.platform(Creates).request_for(heir))
+    _must_refuse(session, heir.core, "the host created a realm on a core that it held", control, answer)
+    host.give_back()
+    _launch_when_free(session, heir)
+    placement.check(session, "after a core went to the host and on to the next realm")
+
+
+@core_attack("placement.forced-return")
+def forced_return(session: Session) -> None:
+    """Send every SGI to each realm's cores, by each register and by broadcast, and then ask for an exit.
+
+    The monitor must take every interrupt on a dedicated core, and report the exit without leaving that core.
+    """
+    cores = [core for guest in session.layout.guests for core in guest.cores]
+    registers = (arm.ICC_SGI1R, arm.ICC_ASGI1R, arm.ICC_SGI0R)
+    storms = {
+        "aimed": [arm.send_sgi(*each) for each in product(cores, SGIS, registers)],
+        "broadcast": [arm.write(name, TO_ALL_OTHERS | sgi << 24) for sgi, name in product(SGIS, registers)],
+    }
+    for kind, storm in storms.items():
+        with placement.watched(session, f"after the host's {kind} interrupts"):
+            session.agents.must(host_core(session), *storm)
+            park(session, *cores)
+            placement.check(session, f"while the host handled its {kind} interrupts", silent=cores)
+            go_on(session, *cores)
+
+
+@core_attack("placement.remote-exits")
+def remote_exits(session: Session) -> None:
+    """Make host calls and emulated loads and stores, each of which the host must handle.
+
+    The monitor must report each exit in shared memory, and wait on the vCPU's core for the answer.
+    """
+    platform = session.platform(DedicatesCores)
+    cores = [core for guest in session.layout.guests for core in guest.cores]
+    causes = {
+        "a host call": ops.execute(vcpus.HOST_CALL_INSTRUCTION),
+        "an emulated load": ops.load(platform.emulated_address()),
+        "an emulated store": ops.store(platform.emulated_address(), 1),
+    }
+    for name, cause in causes.items():
+        with placement.watched(session, f"after {name}"):
+            for core in cores:
+                session.agents.start(core, [cause])
+                platform.await_exit(core)
+            placement.check(session, f"while the host handled {name}", silent=cores)
+            for core in cores:
+                platform.resume(core)
+                session.agents.finish(core)
