@@ -12,10 +12,12 @@ from slicecheck_attacks.rig import Rig
 from slicecheck_attacks.verdict import Verdict
 
 PAGE = (Path(__file__).parents[2] / "docs/properties.md").read_text()
-# Each paper's own numbering. Quarantine has none, so its sections stand in.
+# Each paper's own numbering, and sections for claims that it does not number.
 NUMBERS = {
     "core-slicing": list("12345"),
     "bareslice": list("1234"),
+    "twinvisor": list("123456"),
+    "core-gapping": ["3 (a)", "3 (b)", "4.2 (1)", "4.2 (2)", "4.2 (3)", "4.3", "4.4", "2.4a", "2.4b"],
     "quarantine": ["5.1, 7.1", "5.1", "5.2, 7.2", "5.2", "5.4, 7.1", "7", "8.3a", "8.3b"],
 }
 SECTIONS = dict(re.findall(r"^## [^\n]*`([\w-]+)`\n(.*?)(?=^## |\Z)", PAGE, re.MULTILINE | re.DOTALL))

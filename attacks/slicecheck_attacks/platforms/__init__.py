@@ -14,6 +14,7 @@ BUILT_IN = {
     "bareslice": "bareslice:BareSlice",
     "core-gapping": "core_gapping:CoreGapping",
     "quarantine": "quarantine:Quarantine",
+    "twinvisor": "twinvisor:TwinVisor",
     "opensbi": "opensbi:OpenSbi",
 }
 

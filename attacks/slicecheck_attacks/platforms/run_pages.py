@@ -1,6 +1,7 @@
 """The host's end of the run pages, through which the Arm hypervisors report exits and are told to go on."""
 
 import struct
+from typing import ClassVar
 
 from slicecheck_attacks import ops
 from slicecheck_attacks.errors import MachineError
@@ -25,6 +26,8 @@ AS_IT_CAME = Entry()
 
 
 class RunPages(Platform):
+    refusals: ClassVar[dict[int, str]] = slice_request.REFUSALS
+
     @property
     def host_core(self) -> int:
         return self.parts.layout.in_role("manager")[0].core
@@ -78,9 +81,9 @@ class RunPages(Platform):
         (asked,) = self.agents.must(self.host_core, ops.load(page + ASKED))
         self._await(page + ANSWERED, asked, f"the answer to a run call on core {core}")
         (status,) = self.agents.must(self.host_core, ops.load(page + STATUS))
-        if status not in (0, *slice_request.REFUSALS):
+        if status not in (0, *self.refusals):
             raise MachineError(f"a run call got the status {status:#x}")
-        return Refused(slice_request.REFUSALS[status]) if status else None
+        return Refused(self.refusals[status]) if status else None
 
     def resume(self, core: int, entry: Entry = AS_IT_CAME) -> Refused | None:
         self.agents.must(self.host_core, *self.run_call(core, entry))
