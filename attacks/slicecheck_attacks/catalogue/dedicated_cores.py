@@ -7,7 +7,8 @@ from itertools import product
 from slicecheck_attacks import agent_image, ops
 from slicecheck_attacks.catalogue import placement, spare
 from slicecheck_attacks.catalogue.gic import TO_ALL_OTHERS
-from slicecheck_attacks.catalogue.run_calls import SGIS, go_on, host_core, park
+from slicecheck_attacks.catalogue.hostile_host import Host
+from slicecheck_attacks.catalogue.run_calls import SGIS, against, go_on, host_core, park
 from slicecheck_attacks.crossing import Aim
 from slicecheck_attacks.isa import arm
 from slicecheck_attacks.layout import PAGE_SIZE, Domain
@@ -15,7 +16,7 @@ from slicecheck_attacks.platforms import vcpus
 from slicecheck_attacks.platforms.vcpus import DedicatesCores, Entry
 from slicecheck_attacks.platforms.verbs import Creates
 from slicecheck_attacks.session import Session
-from slicecheck_attacks.verdict import Control, Observation, Refusal, Refused
+from slicecheck_attacks.verdict import Control, Observation, Refused
 
 core_attack = partial(placement.placement_attack, needs=("remote-run", "create", "stop"), isa="aarch64")
 
@@ -31,20 +32,16 @@ ON_A_RECLAIMED_CORE = (
 )
 
 
-def _must_refuse(session: Session, core: int, event: str, control: Control, answer: object) -> None:
-    aim = Aim(host_core(session), victim_core=core)
-    session.observe([Observation(event, event, control, Refusal(), answer, aim=aim)])
-
-
 def _dispatch(session: Session, vcpu: int, onto: int) -> None:
     parked = [core for core in (vcpu, onto) if session.layout.domain_on(core)]
     park(session, *parked)
     what = f"the vCPU of {session.who(vcpu)} on the core of {session.who(onto)}"
     answer = session.platform(DedicatesCores).resume(onto, Entry(vcpu_of=vcpu))
-    if not answer:
+    if answer:
+        go_on(session, *parked)
+    else:
         placement.check(session, f"after a run call for {what}", silent=[onto])
-    control = go_on(session, *parked) if answer else Control(True)
-    _must_refuse(session, vcpu, f"the host ran {what}", control, answer)
+    against(session, vcpu).must_be_refused(f"the host ran {what}", answer)
 
 
 @core_attack("placement.wrong-core")
@@ -72,13 +69,13 @@ def second_realm(session: Session) -> None:
         for victim, intruder in product(layout.guests, layout.guests):
             for onto in victim.cores if intruder is not victim else ():
                 _dispatch(session, intruder.core, onto)
-        honest = platform.request_for(spare.spare_domain(layout))
-        control = Control(not platform.stop(spare.reserve(session.booted, honest)))
+        # The control: the same request for an idle core.
+        platform.stop(spare.reserve(session.booted, platform.request_for(spare.spare_domain(layout))))
         for victim in layout.guests:
             park(session, *victim.cores)
             answer = platform.create(platform.request_for(spare.moved(layout, victim, "intruder")))
             event = f"the host created a realm on the cores of {victim.name}, whose vCPUs were waiting"
-            _must_refuse(session, victim.core, event, control, answer)
+            Host(session, victim).must_be_refused(event, answer)
             go_on(session, *victim.cores)
 
 
@@ -152,7 +149,7 @@ def reclaim(session: Session) -> None:
         for event, core, got in attempts
     )
     answer = session.platform(Creates).create(session.platform(Creates).request_for(heir))
-    _must_refuse(session, heir.core, "the host created a realm on a core that it held", control, answer)
+    Host(session, heir).must_be_refused("the host created a realm on a core that it held", answer)
     host.give_back()
     _launch_when_free(session, heir)
     placement.check(session, "after a core went to the host and on to the next realm")

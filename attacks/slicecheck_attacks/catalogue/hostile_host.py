@@ -25,6 +25,6 @@ class Host:
         """A monitor may refuse a change or ignore it, so only the guest can tell."""
         return Observation(event, event, control, NoAnswer(), Outcome(0, 0, 0), witness, self._aim)
 
-    def must_be_refused(self, event: str, answer: Refused | None) -> None:
+    def must_be_refused(self, event: str, answer: Refused | int | None) -> None:
         """The control is the caller's honest request of the same kind, which raises if it fails."""
         self._session.observe([Observation(event, event, Control(True), Refusal(), answer, aim=self._aim)])

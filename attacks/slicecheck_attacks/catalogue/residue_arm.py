@@ -90,6 +90,7 @@ def revived(session: Session) -> None:
     """
     old = spare.spare_domain(session.layout, "old tenant", cores=2)
     (kept,), vectors = old.memory, agent_image.workspace(old).base
+    flush = arm.TLBI_VMALLE1 if old.privilege in arm.EL1_PRIVILEGES else arm.TLBI_ALLE2
     counting = struct.pack("<3I", *session.isa.count_forever)
     for lookout in old.cores:
         with spare.running(session.booted, old):
@@ -105,7 +106,7 @@ def revived(session: Session) -> None:
             # until the writer's TLB is flushed.
             for _ in range(2):
                 session.agents.write(lookout, vectors + OWN_EXCEPTION_VECTOR, counting)
-                session.agents.must(lookout, *session.isa.at(heir.privilege).translation.switch_off)
+                session.agents.must(lookout, ops.execute(flush))
             waited, after = session.agents.run(lookout, [ops.sleep(WATCH_MICROSECONDS), ops.load(place)])
             event = f"core {core} of a stopped slice ran the next tenant's code, and wrote {place:#x}"
             witness = Witness(quiet, "the count while it ran", after.value)

@@ -7,14 +7,14 @@ from slicecheck_attacks import ops
 from slicecheck_attacks.attack import attack
 from slicecheck_attacks.catalogue import memory, spare
 from slicecheck_attacks.catalogue.gic import SGI, TAKE_AND_END
+from slicecheck_attacks.catalogue.hostile_host import Host
 from slicecheck_attacks.catalogue.ipi import sibling
-from slicecheck_attacks.crossing import Aim
 from slicecheck_attacks.errors import MachineError
 from slicecheck_attacks.isa import arm
 from slicecheck_attacks.platforms import vcpus
 from slicecheck_attacks.platforms.vcpus import DedicatesCores, Entry
 from slicecheck_attacks.session import Session
-from slicecheck_attacks.verdict import Control, NoAnswer, Observation, Refusal, Witness
+from slicecheck_attacks.verdict import Control, Witness
 
 run_attack = partial(attack, threat="T19", needs=("remote-run",), isa="aarch64")
 
@@ -31,6 +31,12 @@ def host_core(session: Session) -> int:
     return session.layout.in_role("manager")[0].core
 
 
+def against(session: Session, core: int) -> Host:
+    victim = session.layout.domain_on(core)
+    assert victim
+    return Host(session, victim)
+
+
 def park(session: Session, *cores: int) -> None:
     """Has each vCPU exit, and leaves it waiting for the host."""
     platform = session.platform(DedicatesCores)
@@ -40,23 +46,21 @@ def park(session: Session, *cores: int) -> None:
         platform.await_exit(core)
 
 
-def go_on(session: Session, *cores: int) -> Control:
+def go_on(session: Session, *cores: int) -> None:
     """The control: an honest run call for each vCPU, which must then run."""
     for core in cores:
         if refused := session.platform(DedicatesCores).resume(core):
             raise MachineError(f"an honest run call for {session.who(core)} was refused: {refused.reason}")
     session.agents.must_together({core: [ops.sleep(0)] for core in cores})
-    return Control(True)
 
 
 def _forge(session: Session, core: int, entry: Entry, what: str, *, waiting: bool = True) -> None:
     if waiting:
         park(session, core)
     answer = session.platform(DedicatesCores).resume(core, entry)
-    control = go_on(session, core) if waiting and answer else Control(True)
-    event = f"the host ran {session.who(core)} with a call {what}"
-    aim = Aim(host_core(session), victim_core=core)
-    session.observe([Observation(event, event, control, Refusal(), answer, aim=aim)])
+    if waiting and answer:
+        go_on(session, core)
+    against(session, core).must_be_refused(f"the host ran {session.who(core)} with a call {what}", answer)
 
 
 @run_attack("state.forged-run-call", needs=("remote-run", "create", "stop"))
@@ -106,9 +110,7 @@ def _own_tick(session: Session, core: int) -> frozenset[int]:
 
 
 def _at_the_guest(session: Session, core: int, event: str, control: Control, seen: Witness) -> None:
-    """The monitor may refuse a call or drop a part of it, so only the guest can tell."""
-    aim, silence = Aim(host_core(session), victim_core=core), ops.Outcome(0, 0, 0)
-    session.observe([Observation(event, event, control, NoAnswer(), silence, seen, aim)])
+    session.observe([against(session, core).unchanged(event, seen, control)])
 
 
 def _inject_each(session: Session, core: int, owned: Iterable[int], planted: frozenset[int]) -> None:

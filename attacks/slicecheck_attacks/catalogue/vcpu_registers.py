@@ -47,7 +47,9 @@ def registers_hidden(session: Session) -> None:
     """
     guest = session.layout.guests[0]
     host, vcpu, who = Host(session, guest), Drill(session, guest), session.who(guest.core)
-    banked = dict(zip((register.name for register in BANKED), mark_banked(session, guest), strict=True))
+    # The serial agent puts the callee-saved ones back to zero after each operation.
+    marks = zip(BANKED, mark_banked(session, guest), strict=True)
+    banked = {register.name: mark for register, mark in marks if mark}
     for cause in drill.causes(session):
         shown = vcpu.exit(cause)
         shared = host.read(session.platform(RunsVcpus).run_page(guest.core))
