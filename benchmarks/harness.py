@@ -21,7 +21,9 @@ MEMORY_FAMILIES = {
     "core-slicing": "pmp",
     "opensbi-domains": "pmp",
     "bareslice": "gpt",
+    "core-gapping": "gpt",
     "quarantine": "npt",
+    "twinvisor": "gpt",
 }
 POWER_OFF = {
     # Stores 0x5555 to the test device at 0x100000.

@@ -6,7 +6,8 @@ from typing import NamedTuple, Protocol, runtime_checkable
 
 from slicecheck_attacks.layout import Domain
 from slicecheck_attacks.ops import Op, Outcome
-from slicecheck_attacks.platforms.vcpus import RunsVcpus
+from slicecheck_attacks.platforms.secure_vms import GatesEntries, PagesVms, ShadowsIo
+from slicecheck_attacks.platforms.vcpus import DedicatesCores, RunsVcpus
 from slicecheck_attacks.verdict import Expectation, Refused
 
 
@@ -94,13 +95,18 @@ class SendsIpis(Protocol):
 
 
 @runtime_checkable
-class ControlsInterrupts(Protocol):
-    """A monitor that keeps Arm's GIC to itself, and offers calls in its place."""
+class SendsSgis(Protocol):
+    """A monitor that delivers a domain's own IPIs on Arm."""
 
     def send_sgi(self, core: int, sgi: int) -> Op: ...
 
     def sgi_done(self, sgi: int) -> Op:
         """Says that the caller has handled its IPI, so that the monitor may disable that SGI again."""
+
+
+@runtime_checkable
+class ControlsInterrupts(SendsSgis, Protocol):
+    """A monitor that keeps Arm's GIC to itself, and offers calls in its place."""
 
     def route_spi(self, spi: int, core: int) -> Op: ...
 
@@ -173,6 +179,7 @@ VERBS: dict[str, type] = {
     "manager-calls": ManagesByCall,
     "attest": Attests,
     "send-ipi": SendsIpis,
+    "send-sgis": SendsSgis,
     "control-interrupts": ControlsInterrupts,
     "control-cores": ControlsCores,
     "end-machine": EndsMachine,
@@ -180,4 +187,8 @@ VERBS: dict[str, type] = {
     "firmware-buffer": TakesBuffers,
     "host-console": HasConsole,
     "run-vcpus": RunsVcpus,
+    "remote-run": DedicatesCores,
+    "page-vms": PagesVms,
+    "gate-entries": GatesEntries,
+    "shadow-io": ShadowsIo,
 }
