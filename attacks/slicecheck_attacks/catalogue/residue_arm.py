@@ -9,7 +9,7 @@ from slicecheck_attacks import agent_image, ops
 from slicecheck_attacks.attack import attack
 from slicecheck_attacks.catalogue import memory, spare
 from slicecheck_attacks.catalogue.gic import OTHER_SGI, SGI, TAKE_AND_END
-from slicecheck_attacks.catalogue.lifecycle import inherit
+from slicecheck_attacks.catalogue.lifecycle import WATCH_MICROSECONDS, inherit
 from slicecheck_attacks.catalogue.spinning import spin
 from slicecheck_attacks.isa import arm
 from slicecheck_attacks.platforms.verbs import Attests, ControlsInterrupts, SendsSgis
@@ -21,7 +21,7 @@ from slicecheck_sdk.layout import Range
 arm_attack = partial(attack, threat="T13", isa="aarch64")
 
 OWN_EXCEPTION_VECTOR = 0x200
-REVIVAL_MICROSECONDS = 100_000  # long enough for a busy machine to schedule a core that only faults
+WRITES_OF_CODE = 4
 # Above the protected size, where a Realm access faults to EL3 whatever SCR_EL3.GPF says.
 FAR_AWAY = memory.MARK & (1 << 48) - 8
 
@@ -105,10 +105,10 @@ def revived(session: Session) -> None:
             (quiet,) = session.agents.must(lookout, ops.load(place))
             # QEMU can keep a translation that another core made during a write, and then miss further writes
             # until the writer's TLB is flushed.
-            for _ in range(2):
+            for _ in range(WRITES_OF_CODE):
                 session.agents.write(lookout, vectors + OWN_EXCEPTION_VECTOR, counting)
-                session.agents.must(lookout, ops.execute(flush))
-            waited, after = session.agents.run(lookout, [ops.sleep(REVIVAL_MICROSECONDS), ops.load(place)])
+                session.agents.must(lookout, ops.execute(flush), ops.sleep(WATCH_MICROSECONDS))
+            waited, after = session.agents.run(lookout, [ops.sleep(WATCH_MICROSECONDS), ops.load(place)])
             event = f"core {core} of a stopped slice ran the next tenant's code, and wrote {place:#x}"
             witness = Witness(quiet, "the count while it ran", after.value)
             session.observe([Observation(event, event, Control(True), NoAnswer(), waited, witness)])
