@@ -15,7 +15,7 @@ from slicecheck_scan.interop import ghidra, kasper
 from slicecheck_scan.load import Loaded, elf, load
 from slicecheck_scan.load.image import blaming
 from slicecheck_scan.manifest import Entries, Manifest
-from slicecheck_scan.manifest_scope import Functions, scopes
+from slicecheck_scan.manifest_scope import Functions, not_named_by, scopes
 from slicecheck_scan.scan import scan
 
 
@@ -107,7 +107,7 @@ def run(paths: Sequence[Path], request: Request) -> list[Scanned]:
     programs = [load(files, request.btf_base) for files in groups]
     listed, notes, doubts = _listed(request.functions, programs) if request.functions else ([], [], [])
     manifest = request.manifest
-    if names := (*request.entries, *listed):
+    if names := (*request.entries, *not_named_by(manifest, listed, programs)):
         manifest = msgspec.structs.replace(manifest, entries=(*manifest.entries, Entries(names)))
     results = []
     for files, loaded, scope in zip(groups, programs, scopes(programs, manifest, request.scope), strict=True):

@@ -53,6 +53,17 @@ def scopes(programs: Sequence[Loaded], manifest: Manifest, base: Scope) -> list[
     return [_scope(index, manifest, base) for index in indexes]
 
 
+def not_named_by(manifest: Manifest, names: Sequence[str], programs: Sequence[Loaded]) -> list[str]:
+    """A list says only that a function ran, so it must not undo what a manifest says of its arguments."""
+    indexes = [Functions(loaded) for loaded in programs] if names and manifest.entries else []
+
+    def found(wanted: Iterable[str]) -> set[tuple[int, int]]:
+        return {(n, at) for name in wanted for n, index in enumerate(indexes) for at in index.find(name)}
+
+    named = found(name for entries in manifest.entries for name in entries.functions)
+    return [name for name in names if not (places := found([name])) or not places <= named]
+
+
 def _require(what: str, names: Iterable[str], indexes: list[Functions]) -> None:
     for name in names:
         if any(index.find(name) for index in indexes):

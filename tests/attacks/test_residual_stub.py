@@ -54,6 +54,20 @@ def test_a_gadget_in_the_stub_passes_placement_and_fails_the_scan(trace_and_scan
     assert results["bypass-load"]["details"]["function"] == "stub_run"
 
 
+def test_a_manifest_narrows_the_arguments_of_a_traced_helper_and_of_nothing_else(slicecheck, tmp_path):
+    elf = slicecheck("build", "quarantine", "--mutant", GADGETS / "stub-table.patch").stdout.splitlines()[-1]
+    trace, manifest = tmp_path / "stub.txt", tmp_path / "manifest.toml"
+    trace.write_text("# slicecheck trace, version 1\nstub_run\nstub_wake\n")
+
+    def scan_with_no_arguments_for(function):
+        manifest.write_text(
+            f'version = 1\nguest_registers = false\n[[entries]]\nfunctions = ["{function}"]\narguments = []\n'
+        )
+        return slicecheck("scan", elf, "--functions", trace, "--manifest", manifest).returncode
+
+    assert (scan_with_no_arguments_for("stub_wake"), scan_with_no_arguments_for("stub_run")) == (1, 0)
+
+
 def test_a_trace_that_may_lack_functions_gives_no_clean_scan(slicecheck, tmp_path):
     file = tmp_path / "stub.txt"
     file.write_text("# slicecheck trace, version 1\n# incomplete: it was cut\nstub_wake\t# monitor, on 2\n")
