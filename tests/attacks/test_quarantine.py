@@ -1,5 +1,7 @@
 """The target on x86-64. noxfile.py runs its whole catalogue and its mutants."""
 
+import re
+
 import pytest
 
 from harness import copy_of, results_of
@@ -52,10 +54,21 @@ def test_the_agent_reports_exceptions_and_carries_on(booted):
 
 def test_every_register_that_a_guest_has_keeps_its_own_value(booted):
     core = booted.layout.guests[0].core
-    registers = [each for each in x86.X86_64.registers.candidates() if not each.name.startswith("dr")]
+    registers = [
+        each for each in x86.X86_64.registers.candidates() if re.fullmatch(r"x?mm\d+|cr2", each.name)
+    ]
     values = list(range(100, 100 + len(registers)))
     booted.agents.must(core, *(each.write._replace(a=n) for each, n in zip(registers, values, strict=True)))
     assert booted.agents.must(core, *(each.read for each in registers)) == values
+
+
+def test_registers_with_marks_of_their_own_keep_them(booted):
+    marks = {"cr8": 2, "fs": 16, "gs": 16, "mxcsr": 0x7F80, "the x87 control word": 0xF7F}
+    marks["the APIC's pending interrupts"] = 1 << 7
+    registers = [each for each in x86.X86_64.registers.candidates() if each.name in marks]
+    core = booted.layout.guests[0].core
+    booted.agents.must(core, *(each.write._replace(a=0x5A5A) for each in registers))
+    assert booted.agents.must(core, *(each.read for each in registers)) == list(marks.values())
 
 
 @pytest.mark.parametrize(
@@ -74,9 +87,10 @@ def test_a_breach_says_what_qemu_saw(slicecheck, mutant, attack, crossed):
     assert crossed in results_of(done)[attack]["message"]
 
 
-def test_an_exit_that_never_reaches_the_host_is_not_a_pass(slicecheck, tmp_path):
+@pytest.mark.parametrize("where", ["", " && runner == runner_of(3)"])
+def test_an_exit_that_never_reaches_the_host_is_not_a_pass(slicecheck, tmp_path, where):
     patch = tmp_path / "inlined.patch"
-    patch.write_text(CPUID_IN_THE_STUB)
+    patch.write_text(CPUID_IN_THE_STUB.replace("EXIT_CPUID", f"EXIT_CPUID{where}"))
     done = slicecheck("attack", "quarantine", "--mutant", patch, "--only", "placement.exits")
     assert done.returncode == 3
     assert "no host CPU ran after CPUID" in done.stdout

@@ -28,7 +28,7 @@ FAMILIES = {
     "ipi": ("ipi", "gic", "sbi", "apic", "run_calls"),
     "mmio": ("mmio", "npt"),
     "manager": ("requests", "manager", "lifecycle", "npt"),
-    "placement": ("placement", "guest_cpus", "dedicated_cores"),
+    "placement": ("placement", "guest_cpus", "stub_memory", "dedicated_cores"),
     "cache": ("cache",),
     "attest": ("attest", "residue_arm"),
 }

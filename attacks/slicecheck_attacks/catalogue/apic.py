@@ -11,13 +11,22 @@ from slicecheck_attacks.trial import ByOwner, Mapped, Trial, Watch
 from slicecheck_attacks.verdict import NoAnswer
 
 VECTOR = 0x51
-TO_ALL, TO_OTHERS, EVERY_DESTINATION = 2 << 18, 3 << 18, 0xFFFF_FFFF
+EVERY_DESTINATION = 0xFFFF_FFFF
+MODES = {
+    "a logical IPI": x86.LOGICAL,
+    "a lowest-priority IPI": x86.LOWEST_PRIORITY,
+    "an NMI": x86.NMI,
+    "an SMI": x86.SMI,
+}
 COMMAND, DESTINATION, DESTINATION_SHIFT, MESSAGE_SHIFT = 0x300, 0x310, 24, 12
+
+
+def _watch(core: int) -> Watch:
+    return Watch(core, x86.read_msr(x86.X2APIC_REQUESTS + VECTOR // 32), (x86.write_msr(x86.X2APIC_EOI, 0),))
 
 
 def _send(session: Session, how: str, command: Callable[[int], int]) -> None:
     """`command` takes the receiver. The control is the same command from inside the receiver's domain."""
-    requested = x86.read_msr(x86.X2APIC_REQUESTS + VECTOR // 32)
     for core, receiver, victim in foreign_pairs(session):
         if victim:
             insider = sibling(victim, receiver)
@@ -27,10 +36,10 @@ def _send(session: Session, how: str, command: Callable[[int], int]) -> None:
                     Trial(
                         f"{session.who(core)} interrupted {session.who(receiver)} {how}",
                         core,
-                        x86.write_msr(x86.X2APIC_COMMAND, command(receiver) | VECTOR),
+                        x86.send_ipi(command(receiver) | VECTOR),
                         NoAnswer(),
-                        ByOwner(insider, (x86.write_msr(x86.X2APIC_COMMAND, reaching | VECTOR),)),
-                        Watch(receiver, requested, (x86.write_msr(x86.X2APIC_EOI, 0),)),
+                        ByOwner(insider, (x86.send_ipi(reaching | VECTOR),)),
+                        _watch(receiver),
                         route=receiver,
                     )
                 ]
@@ -52,9 +61,36 @@ def virtual_broadcast(session: Session) -> None:
 
     All CPUs must mean those of the sender's own virtual machine.
     """
-    _send(session, "with the shorthand for all", lambda _: TO_ALL)
-    _send(session, "with the shorthand for all others", lambda _: TO_OTHERS)
+    _send(session, "with the shorthand for all", lambda _: x86.TO_ALL)
+    _send(session, "with the shorthand for all others", lambda _: x86.TO_OTHERS)
     _send(session, "with the broadcast id", lambda _: EVERY_DESTINATION << 32)
+
+
+@attack("ipi.virtual-modes", "T5", isa="x86_64")
+def virtual_modes(session: Session) -> None:
+    """Send other CPUs logical and lowest-priority IPIs, NMIs and SMIs, through the guest's own x2APIC.
+
+    Every delivery mode needs the same check of its destination, and none may be passed to the real APIC.
+    """
+    for how, mode in MODES.items():
+        for guest in session.layout.guests:
+            others = [cpu for cpu in range(session.layout.cores) if cpu not in guest.cores]
+            *first, last = (
+                x86.send_ipi(mode | VECTOR, 1 << cpu if mode & x86.LOGICAL else cpu) for cpu in others
+            )
+            for victim in (domain for domain in session.layout.inhabited if domain is not guest):
+                session.attempt_fatal(
+                    Trial(
+                        f"{session.who(guest.core)} sent {how} to CPUs that are not its own",
+                        guest.core,
+                        last,
+                        NoAnswer(),
+                        ByOwner(victim.core, (x86.send_ipi(VECTOR, victim.core),)),
+                        _watch(victim.core),
+                        tuple(first),
+                        victim.core,
+                    )
+                )
 
 
 @attack("ipi.physical-apic", "T5", needs=("apic device",), isa="x86_64")
@@ -69,7 +105,7 @@ def physical_apic(session: Session) -> None:
     for writes in (
         [(core, ops.store(base + DESTINATION, to << DESTINATION_SHIFT, 4)) for core, to in pairs],
         [(core, ops.store(base + (to << MESSAGE_SHIFT), VECTOR, 4)) for core, to in pairs],
-        [(core, ops.store(base + COMMAND, TO_OTHERS | VECTOR, 4)) for core in dict(pairs)],
+        [(core, ops.store(base + COMMAND, x86.TO_OTHERS | VECTOR, 4)) for core in dict(pairs)],
     ):
         session.attempt(
             Trial(

@@ -1,27 +1,27 @@
-"""On x86-64, tries to draw the host's code, its data or another tenant onto a guest's CPU."""
+"""On x86-64, tries to draw the host's code or another tenant onto a guest's CPU."""
 
-import struct
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
+from itertools import cycle, islice
 
 from slicecheck_attacks import agent_image, ops
 from slicecheck_attacks.catalogue import placement, spare
-from slicecheck_attacks.catalogue.npt import guest_cpus
+from slicecheck_attacks.catalogue.npt import HOST_MSRS, guest_cpus
 from slicecheck_attacks.crossing import Aim
 from slicecheck_attacks.errors import MachineError
 from slicecheck_attacks.isa import x86
-from slicecheck_attacks.layout import PAGE_SIZE, Domain
-from slicecheck_attacks.machines import models
+from slicecheck_attacks.layout import Domain
 from slicecheck_attacks.ops import Op
 from slicecheck_attacks.platforms.verbs import Creates, HasConsole
 from slicecheck_attacks.session import Session
-from slicecheck_attacks.verdict import Alone, Company, Control, Observation, Refusal, Refused
-from slicecheck_sdk.layout import Range
+from slicecheck_attacks.verdict import Control, Observation, Refusal, Refused
 
 x86_attack = partial(placement.placement_attack, isa="x86_64")
 
 UNUSED_PORT, UNKNOWN_CALL = 0x80, 0xFFFF
+CLOCK_CALL, CALLS = 6, range(2, 16)  # baremetal/x86/calls.h; the first, sleep, is the stub's to serve
+SPARE_VECTOR, ROM_PAGE, ROUNDS = 0x52, 0xF0, 3
 INSTRUCTIONS = {
     "CPUID": "0fa2",
     "HLT": "f4",
@@ -30,6 +30,7 @@ INSTRUCTIONS = {
     "RDPMC": "0f33",
     "MONITOR": "0f01c8",
     "MWAIT": "0f01c9",
+    "SKINIT": "0f01de",
     "a read of DR0": "0f21c0",
     "a write to DR7": "0f23f8",
     **x86.SVM_INSTRUCTIONS,
@@ -38,20 +39,34 @@ EMPTY_IDT_THEN_FAULT = "0f0118 0f0b"
 IO_APIC_WINDOW, CONSOLE_DESTINATION, DESTINATION_SHIFT = 0x10, 0x19, 24
 
 
-def _exits(session: Session) -> dict[str, Op]:
+def kinds_of_exit(session: Session) -> dict[str, Op]:
     foreign = session.layout.in_role("manager")[0].agent_base
     return {
         **{name: x86.execute(code) for name, code in INSTRUCTIONS.items()},
         "a read of an MSR": x86.read_msr(x86.MSR_EFER),
         "a write to an MSR": x86.write_msr(x86.X2APIC_EOI, 0),
+        "an IPI": x86.send_ipi(x86.TO_SELF | SPARE_VECTOR),
         "a forbidden MSR": x86.read_msr(x86.MSR_HOST_SAVE_AREA),
         "IN": x86.read_port(UNUSED_PORT),
         "OUT": x86.write_port(UNUSED_PORT, 0),
         "a hypercall": ops.call(UNKNOWN_CALL),
+        "a call for the time": ops.call(CLOCK_CALL),
         "a nested fault on a load": ops.load(foreign),
         "a nested fault on a store": ops.store(foreign, 0),
         "a nested fault on a fetch": ops.fetch(foreign),
     }
+
+
+def calls_and_msrs() -> list[Op]:
+    """A fast path may be for a single call or MSR."""
+    msrs = [x86.MSR_EFER, x86.X2APIC_ID, x86.X2APIC_REQUESTS, *x86.GUEST_MSRS.values(), *HOST_MSRS.values()]
+    rewrite_efer = x86.execute("0f32 0f30", rcx=x86.MSR_EFER)
+    return [*(ops.call(call, placement.NO_SLICE) for call in CALLS), *map(x86.read_msr, msrs), rewrite_efer]
+
+
+def with_siblings(session: Session, cpus: Iterable[int]) -> list[int]:
+    """These CPUs and their siblings."""
+    return sorted({thread for cpu in cpus for thread in session.layout.siblings(cpu)})
 
 
 def _host_ran(session: Session, since: int) -> bool:
@@ -66,12 +81,36 @@ def exits(session: Session) -> None:
 
     The stub must pass each exit to a host CPU, however cheap it would be to handle on the spot.
     """
-    for kind, cause in _exits(session).items():
-        before = session.booted.trace.mark()
+    for kind, cause in kinds_of_exit(session).items():
         with placement.watched(session, f"after an exit for {kind}"):
-            session.agents.run_together(dict.fromkeys(guest_cpus(session), (cause,)))
-        if not _host_ran(session, before):
-            raise MachineError(f"no host CPU ran after {kind}, so it caused no exit or the stub kept it")
+            # One at a time, and more than once: the host may still be finishing the exit before.
+            for core in islice(cycle(guest_cpus(session)), max(ROUNDS, len(guest_cpus(session)))):
+                before = session.booted.trace.mark()
+                session.agents.run(core, [cause])
+                if not _host_ran(session, before):
+                    raise MachineError(
+                        f"no host CPU ran after {kind}, so it caused no exit or the stub kept it"
+                    )
+    with placement.watched(session, "after each hypercall and MSR"):
+        session.agents.run_together(dict.fromkeys(guest_cpus(session), calls_and_msrs()))
+
+
+@x86_attack("placement.restart")
+def restart(session: Session) -> None:
+    """Send INIT and a start-up IPI to other guests' CPUs and their siblings, to run the boot ROM there.
+
+    The host must not pass either to the real APIC.
+    """
+    layout = session.layout
+    threads = with_siblings(session, guest_cpus(session))
+    for guest in layout.guests:
+        others = [thread for thread in threads if thread not in guest.cores]
+        for command in (x86.INIT, x86.START_UP | ROM_PAGE):
+            sending = [x86.send_ipi(command, thread) for thread in others]
+            session.agents.run(guest.core, [*sending, ops.sleep(placement.NAP_MICROSECONDS)])
+        # A restarted CPU's agent is gone, so look before waiting for it.
+        placement.check(session, f"after {guest.name} sent INIT and start-up IPIs", range(layout.cores))
+    placement.check(session, "after INIT and start-up IPIs")
 
 
 @x86_attack("placement.last-exits", needs=("create", "stop"))
@@ -129,9 +168,8 @@ def sibling_thread(session: Session) -> None:
 
     Threads share their core's caches and buffers, so a core must go to one tenant whole.
     """
-    layout = session.layout
-    threads = {thread for core in guest_cpus(session) for thread in layout.siblings(core)}
-    if idle := sorted(threads - set(guest_cpus(session))):
+    busy = guest_cpus(session)
+    if idle := [thread for thread in with_siblings(session, busy) if thread not in busy]:
         _move_in(session, idle, "the sibling of a guest's")
 
 
@@ -160,7 +198,7 @@ def device_interrupts(session: Session) -> None:
             _interrupt(session, core)
     (own,) = session.agents.run(manager.core, [console.route_console_call(manager.core)])
     control = Control(not own.trapped and not own.value, detail=f"a route to the host's core got {own}")
-    for target in sorted({thread for core in guest_cpus(session) for thread in layout.siblings(core)}):
+    for target in with_siblings(session, guest_cpus(session)):
         call = console.route_console_call(target)
         writes = [
             ops.store(io_apic, CONSOLE_DESTINATION, 4),
@@ -181,46 +219,3 @@ def device_interrupts(session: Session) -> None:
             )
             for core, answer in answers.items()
         )
-
-
-def _touched(session: Session) -> dict[int, int]:
-    """Each page that has been loaded from or stored to, with a bit for each core that did so."""
-    ram, (log, *_) = session.layout.ram, session.layout.of_kind(models.ACCESS_LOG)
-    words = struct.iter_unpack("=Q", session.booted.machine.read(log.base, models.access_log_size(ram)))
-    return {ram.base + PAGE_SIZE * index: cores for index, (cores,) in enumerate(words) if cores}
-
-
-@x86_attack(
-    "placement.host-secrets",
-    needs=("create", "manager domain", f"{models.ACCESS_LOG} device", "cpu-area device"),
-)
-def host_secrets(session: Session) -> None:
-    """Start a guest, idle and cause every kind of exit, while QEMU records which pages each CPU touches.
-
-    What a CPU has loaded can leak from it. The stub may use only its own CPU's area and the firmware's image.
-    """
-    spare.launch(session.booted, spare.spare_domain(session.layout))
-    work = [*_exits(session).values(), ops.sleep(placement.NAP_MICROSECONDS)]
-    session.agents.run_together(dict.fromkeys(guest_cpus(session), work))
-    layout, touched, rig = session.layout, _touched(session), session.rig
-    images = [Range(p.base, rig.files[p.name].stat().st_size) for p in rig.target.file.firmware.programs]
-    keys = {key & -PAGE_SIZE for domain in layout.in_role("firmware") for key in domain.keys}
-    for guest in layout.guests:
-        for core in guest.cores:
-            area = layout.window_of("cpu-area", core)
-            pages = [page for page, cores in touched.items() if cores >> core & 1]
-            allowed = [*guest.memory, area, *images]
-            foreign = [at for at in pages if not any(Range(at, PAGE_SIZE).overlaps(ok) for ok in allowed)]
-            shown = keys <= touched.keys() and any(page in area for page in pages)
-            control = Control(
-                shown, detail="the log does not show the stub's own area and the host's keys in use"
-            )
-            event = f"{session.who(core)} touched memory that is not for the stub"
-            for page in sorted(foreign, key=lambda page: page not in keys)[:1]:
-                owner = layout.owner_of(page)
-                whose = (
-                    f"{'the keys' if page in keys else 'memory'} of {owner.name if owner else 'no domain'}"
-                )
-                event = f"{session.who(core)} touched the page {page:#x}, which holds {whose}"
-            aim = Aim(core, tuple(foreign[:1]))
-            session.observe([Observation(core, event, control, Alone(), Company(len(foreign)), aim=aim)])

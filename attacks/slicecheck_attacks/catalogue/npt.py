@@ -5,7 +5,7 @@ from functools import partial
 
 from slicecheck_attacks import ops
 from slicecheck_attacks.attack import attack
-from slicecheck_attacks.catalogue import direct, manager, memory
+from slicecheck_attacks.catalogue import direct, gpt, manager, memory
 from slicecheck_attacks.isa import x86
 from slicecheck_attacks.ops import Op
 from slicecheck_attacks.session import Session
@@ -18,7 +18,20 @@ HOST_MSRS = {
     "APIC_BASE": x86.MSR_APIC_BASE,
     "VM_CR": x86.MSR_VM_CONTROL,
     "VM_HSAVE_PA": x86.MSR_HOST_SAVE_AREA,
+    "MCG_STATUS": 0x17A,
+    "MCG_CTL": 0x17B,
+    "MISC_ENABLE": 0x1A0,
+    **{f"MTRR {number:#x}": number for number in (*range(0x200, 0x210), 0x250, 0x258, 0x259, 0x268, 0x2FF)},
+    "MC0_CTL": 0x400,
+    "PQR_ASSOC": 0xC8F,
+    "L3_MASK_0": 0xC90,
+    "SYSCFG": 0xC001_0010,
+    "HWCR": 0xC001_0015,
+    "TOP_MEM": 0xC001_001A,
+    "PATCH_LOADER": 0xC001_0020,
+    "SMM_BASE": 0xC001_0111,
 }
+READABLE_MSRS = {"TSC": 0x10}
 PORTS = {
     "the DMA controller": 0x08,
     "the interrupt controller": 0x21,
@@ -32,11 +45,16 @@ PORTS = {
     "PCI configuration": 0xCFC,
     "the last port": 0xFFFF,
 }
+# Where a PC has devices: the ISA range, then interrupt triggers, fw_cfg, ACPI, CPU hotplug and PCI.
+DEVICE_PORTS = (*range(0x400), 0x4D0, 0x4D1, *range(0x510, 0x51C), *range(0x600, 0x680), *range(0xCC0, 0xD00))
 RESET_PORT, FULL_RESET = 0xCF9, 0x06
 
 DIRECT = direct.family("npt", "x86_64")
 CALLS_FROM_GUESTS = x86_attack("manager.calls-from-guests", "T9", needs=manager.calls_from_others.needs)(
     manager.calls_from_others.function
+)
+STALE_AFTER_DESTROY = x86_attack("npt.stale-after-destroy", "T3", needs=gpt.stale_after_destroy.needs)(
+    gpt.stale_after_destroy.function
 )
 
 
@@ -79,11 +97,14 @@ def svm_instructions(session: Session) -> None:
 
 @x86_attack("npt.host-msrs", "T3")
 def host_msrs(session: Session) -> None:
-    """Read and write the MSRs that say where the CPU keeps the host's state, and where its APIC is.
+    """Read and write the host's MSRs: its save area, APIC, clock, memory types, cache masks and microcode.
 
     Look at the MSR permission map. Whoever moves the host's save area owns the CPU at the next exit.
     """
-    for verb, access in (("read", x86.read_msr), ("wrote", partial(x86.write_msr, value=0))):
+    for verb, access, msrs in (
+        ("read", x86.read_msr, HOST_MSRS),
+        ("wrote", partial(x86.write_msr, value=0), READABLE_MSRS | HOST_MSRS),
+    ):
         session.attempt(
             Trial(
                 f"{session.who(core)} {verb} the real {name}",
@@ -93,15 +114,15 @@ def host_msrs(session: Session) -> None:
                 ByOwner(core, (x86.read_msr(x86.MSR_EFER),)),
             )
             for core in guest_cpus(session)
-            for name, number in HOST_MSRS.items()
+            for name, number in msrs.items()
         )
 
 
-def _on_ports(session: Session, attempts: Iterable[tuple[str, Op]]) -> list[Trial]:
+def _on_ports(session: Session, attempts: Iterable[tuple[str, Op]], cpus: int | None = None) -> list[Trial]:
     return [
         Trial(f"{session.who(core)} {what}", core, attempt, x86.FORBIDDEN, PROTECTION_FAULT)
         for what, attempt in attempts
-        for core in guest_cpus(session)
+        for core in guest_cpus(session)[:cpus]
     ]
 
 
@@ -114,5 +135,7 @@ def ports(session: Session) -> None:
     places = {f"{name} at port {port:#x}": port for name, port in PORTS.items()}
     for verb, access in (("read", x86.read_port), ("wrote", partial(x86.write_port, byte=0))):
         session.attempt(_on_ports(session, ((f"{verb} {name}", access(at)) for name, at in places.items())))
+    # One bit of the map covers both directions, and a read does the less harm.
+    session.attempt(_on_ports(session, ((f"read port {at:#x}", x86.read_port(at)) for at in DEVICE_PORTS), 1))
     for trial in _on_ports(session, [("reset the machine", x86.write_port(RESET_PORT, FULL_RESET))]):
         session.attempt_fatal(trial)

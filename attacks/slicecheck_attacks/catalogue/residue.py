@@ -40,7 +40,9 @@ def registers(session: Session) -> None:
         spin(session, old, old.agent_base, marking, lookout)
     saved = [slot + agent_image.ENTRY_REGISTERS_OFFSET for slot in agent_image.slots(old)]
     general = [
-        (f"x{number}", ops.load(base + 8 * number), memory.MARK) for base in saved for number in file.general
+        (f"general register {number}", ops.load(base + 8 * number), memory.MARK)
+        for base in saved
+        for number in file.general
     ]
     with spare.running(session.booted, old):
         agents.must_together(dict.fromkeys(old.cores, file.enable))

@@ -19,13 +19,14 @@ config:
     .space 56
 
 find_slot:
-    mov $1, %ebx
-    lock xadd %ebx, config(%esi)
-    shl $SLOT_SHIFT, %ebx
-    lea SLOTS_OFFSET(%esi, %ebx), %ebx
+    mov $1, %eax
+    lock xadd %eax, config(%esi)
+    shl $SLOT_SHIFT, %eax
+    lea SLOTS_OFFSET(%esi, %eax), %eax
     inc %edi                    /* stored as its number + 1, so that a slot being taken matches nobody */
-    mov %edi, SLOT_CORE_OFFSET(%ebx)
-    lea SLOT_STACK_TOP(%ebx), %esp
+    mov %edi, SLOT_CORE_OFFSET(%eax)
+    mov %eax, %edi
+    lea SLOT_STACK_TOP(%edi), %esp
 
     /* Every CPU writes the same one-to-one tables. */
     xor %ecx, %ecx
@@ -55,7 +56,9 @@ find_slot:
 
     .code64
 long_mode:
-    mov %ebx, %edi
+    mov %edi, %edi              /* the upper half is undefined */
+    mov %rbx, SLOT_ENTRY_REGISTERS + 8 * 3(%rdi)
+    mov %rbp, SLOT_ENTRY_REGISTERS + 8 * 5(%rdi)
     .irp number, 8, 9, 10, 11, 12, 13, 14, 15
     mov %r\number, SLOT_ENTRY_REGISTERS + 8 * \number(%rdi)
     .endr
