@@ -54,7 +54,7 @@ add_sessions(
         Target("core-slicing", least_contained=45, least_caught=25, unproven=()),
         Target("bareslice", least_contained=40, least_caught=20, unproven=()),
         Target("core-gapping", least_contained=85, least_caught=60, unproven=()),
-        Target("quarantine", least_contained=45, least_caught=35, unproven=()),
+        Target("quarantine", least_contained=50, least_caught=50, unproven=()),
         Target("twinvisor", least_contained=55, least_caught=40, unproven=()),
         Target("opensbi-domains", least_contained=30, unproven=FIXED_IN_OPENSBI),
         Target("opensbi-domains-loose", least_contained=15, breached=LOOSE_BREACHES),
