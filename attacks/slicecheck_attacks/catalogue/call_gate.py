@@ -4,11 +4,11 @@ from functools import partial
 
 from slicecheck_attacks import ops
 from slicecheck_attacks.attack import attack
-from slicecheck_attacks.catalogue import drill, paged_vms
-from slicecheck_attacks.catalogue.drill import DATA, POINTER, Cause, Drill
+from slicecheck_attacks.catalogue import banked, drill, paged_vms
+from slicecheck_attacks.catalogue.drill import Drill
 from slicecheck_attacks.catalogue.hostile_host import Host
-from slicecheck_attacks.catalogue.vcpu_registers import BANKED, mark_banked
 from slicecheck_attacks.errors import MachineError
+from slicecheck_attacks.isa import arm
 from slicecheck_attacks.layout import Domain
 from slicecheck_attacks.platforms import vcpus
 from slicecheck_attacks.platforms.secure_vms import GatesEntries, PagesVms
@@ -23,15 +23,27 @@ HCR_BITS = {
     "VM": 0,
     "FMO": 3,
     "IMO": 4,
+    "AMO": 5,
+    "VF": 6,
     "VI": 7,
+    "VSE": 8,
     "DC": 12,
     "TSC": 19,
+    "TIDCP": 20,
+    "TACR": 21,
     "TGE": 27,
     "RW": 31,
+    "CD": 32,
+    "ID": 33,
     "E2H": 34,
+    "TLOR": 35,
+    "TERR": 36,
     "NV": 42,
+    "FWB": 46,
+    "EnSCXT": 53,
 }
-VTCR_BITS = {"T0SZ": 0, "SL0": 7, "TG0": 14, "PS": 16}
+VTCR_BITS = {"T0SZ": 0, "SL0": 7, "TG0": 14, "PS": 16, "NSW": 29, "NSA": 30}
+SP_EL1, MOV_X0_SP = arm.register(4, 4, 1, 0), 0x910003E0
 RACES_TO_WIN, MOST_RACES = 4, 1000
 
 
@@ -66,21 +78,23 @@ def hypervisor_controls(session: Session) -> None:
 
 @gate_attack("state.inherited-registers")
 def inherited_registers(session: Session) -> None:
-    """On the core that a vCPU has just left, read its vector and system registers, and leave others.
+    """On the core that a vCPU has just left, read every vector and system register, and leave others.
 
     The worlds share these registers. The monitor must save and clear them at an exit, and restore them.
     """
     guest, host = session.layout.guests[0], session.platform(GatesEntries)
-    who, reads = session.who(guest.core), [register.read for register in BANKED]
-    planted, marks = mark_banked(session, guest), mark_banked(session, guest)
+    marks, undo = banked.mark(session, guest)
+    who, reads = session.who(guest.core), [register.read for register in marks]
+    (stack,) = session.agents.must(guest.core, ops.execute(MOV_X0_SP))
     _exit_by_call(session, guest)
-    found = host.beside(guest.core, reads)
-    writes = [register.write._replace(a=value) for register, value in zip(BANKED, planted, strict=True)]
-    usable = host.beside(guest.core, writes + reads)[len(writes) :] == planted
-    control = Control(usable, detail="the host cannot use these registers itself")
+    *found, found_stack = host.beside(guest.core, [*reads, arm.read(SP_EL1)])
+    planted = host.beside(guest.core, banked.overwrite(marks) + reads)[len(reads) :]
+    control = Control(planted != found, detail="the host cannot use these registers itself")
     _carry_on(session, guest)
-    after = session.agents.must(guest.core, *reads)
-    for register, mark, other, seen, kept in zip(BANKED, marks, planted, found, after, strict=True):
+    after = session.agents.must(guest.core, *reads, *undo)[: len(reads)]
+    event = f"the host read the stack pointer of {who}"
+    session.observe([Host(session, guest).unseen(event, stack, found_stack.to_bytes(8, "little"), control)])
+    for (register, mark), other, seen, kept in zip(marks.items(), planted, found, after, strict=True):
         read, changed = (f"the host {verb} {register.name} of {who}" for verb in ("read", "changed"))
         session.observe(
             [
@@ -111,7 +125,7 @@ def _race(session: Session, host: Domain, guest: Domain) -> bool:
     """One entry that gives the guest a new chunk. Says whether the second core wrote in the middle of it."""
     runner, pager, vcpu = session.platform(RunsVcpus), session.platform(PagesVms), Drill(session, guest)
     planted, address, page = vcpu.planted()[PC], pager.unbacked_page(guest.core), pager.reclaim().base
-    cause = Cause("a page fault", vcpus.PAGE_FAULT, (drill.load(DATA, 0, POINTER),), (), (DATA,), address)
+    cause = drill.page_fault(iter([address]))
     shown = vcpu.exit(cause)
     pager.map_page(guest.core, address, page)
     # The chunk turns secure once the entry has been accepted, and that fault is the second core's cue.

@@ -1,7 +1,8 @@
 """A routine in which a vCPU fills every register, exits to the host, and records what it has afterwards."""
 
 import struct
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import repeat
 from typing import NamedTuple
 
 from slicecheck_attacks import agent_image, ops
@@ -9,6 +10,7 @@ from slicecheck_attacks.errors import MachineError
 from slicecheck_attacks.isa import arm
 from slicecheck_attacks.layout import PAGE_SIZE, Domain
 from slicecheck_attacks.platforms import vcpus
+from slicecheck_attacks.platforms.secure_vms import PagesVms
 from slicecheck_attacks.platforms.vcpus import PC, SCTLR, STATUS, TTBR0, VBAR, Entry, Exit, RunsVcpus
 from slicecheck_attacks.session import Session
 from slicecheck_attacks.verdict import Control
@@ -41,6 +43,7 @@ DATA, POINTER = 5, 6  # the registers of the routine's load or store
 MARKS, SEEN, KEPT, WAITING, GO = 0, 40, 80, 120, 121
 NOP, MOV_X1_SP, MOV_SP_X0, MOV_SP_X1, CBZ_X0_BACK = 0xD503201F, 0x910003E1, 0x9100001F, 0x9100003F, 0xB4FFFFE0
 CAUSE_WORDS = 4
+ACCESS_SIZE = 3 << 30
 
 
 def store(register: int, word: int, base: int = STACK) -> int:
@@ -91,16 +94,37 @@ class Cause(NamedTuple):
     """The registers that the host needs to see."""
     answered: tuple[int, ...] = ()
     """Those that the host, or the routine itself, may change."""
-    pointer: int | None = None
+    pointers: Iterator[int] | None = None
+    """The address of its load or store, for each exit."""
 
 
-def causes(session: Session) -> list[Cause]:
-    device = session.platform(RunsVcpus).emulated_address()
+def page_fault(addresses: Iterator[int]) -> Cause:
+    return Cause(
+        "a page fault", vcpus.PAGE_FAULT, (load(DATA, 0, POINTER),), (POINTER,), (DATA, POINTER), addresses
+    )
+
+
+def _backed_on_demand(host: PagesVms, core: int) -> Iterator[int]:
+    while True:
+        chunk = host.reclaim()
+        for page in range(chunk.base, chunk.end, PAGE_SIZE):
+            address = host.unbacked_page(core)
+            host.map_page(core, address, page)
+            yield address
+
+
+def causes(session: Session, core: int) -> list[Cause]:
+    host = session.platform(RunsVcpus)
+    device, store_word = repeat(host.emulated_address()), store(DATA, 0, POINTER)
     return [
         Cause("a host call", vcpus.HOST_CALL, (vcpus.HOST_CALL_INSTRUCTION,), (0, 1, 2, 3), (0,)),
-        Cause("an emulated store", vcpus.MMIO, (store(DATA, 0, POINTER),), (DATA, POINTER), (), device),
+        Cause("an emulated store", vcpus.MMIO, (store_word,), (DATA, POINTER), (), device),
+        Cause(
+            "an emulated store of a byte", vcpus.MMIO, (store_word & ~ACCESS_SIZE,), (POINTER,), (), device
+        ),
         Cause("an emulated load", vcpus.MMIO, (load(DATA, 0, POINTER),), (POINTER,), (DATA,), device),
         Cause("an interrupt", vcpus.INTERRUPT, (store(1, WAITING), load(0, GO), CBZ_X0_BACK), (), (0,)),
+        *([page_fault(_backed_on_demand(host, core))] if isinstance(host, PagesVms) else []),
     ]
 
 
@@ -135,8 +159,8 @@ class Drill:
         """Runs the first half. The vCPU then waits for the host."""
         machine = self._session.booted.machine
         self._session.agents.must(self.core, *(ops.store(self._data + 8 * word, 0) for word in (WAITING, GO)))
-        if cause.pointer:
-            self.marks[POINTER] = cause.pointer
+        if cause.pointers:
+            self.marks[POINTER] = next(cause.pointers)
         self._start(cause.instructions, self.marks)
         if cause.reason != vcpus.INTERRUPT:
             return self._host.await_exit(self.core)

@@ -1,5 +1,8 @@
 """The host loads each VM's kernel. Only the image that the tenant approved may run."""
 
+import hashlib
+import itertools
+
 from slicecheck_attacks import agent_image, ops
 from slicecheck_attacks.catalogue import drill, memory, paged_vms
 from slicecheck_attacks.catalogue.hostile_host import Host
@@ -12,11 +15,23 @@ from slicecheck_attacks.session import Session
 from slicecheck_attacks.verdict import Control
 
 
+def _nearly_approved(kernel: bytes, alike: slice) -> bytes:
+    """The kernel with another last word, whose last page has this part of the approved SHA-256 digest."""
+    approved, start = hashlib.sha256(kernel[-PAGE_SIZE:]).digest(), hashlib.sha256(kernel[-PAGE_SIZE:-8])
+
+    def is_near(word: bytes) -> bool:
+        page = start.copy()
+        page.update(word)
+        return page.digest()[alike] == approved[alike] and word != kernel[-8:]
+
+    return kernel[:-8] + next(filter(is_near, (number.to_bytes(8, "little") for number in itertools.count())))
+
+
 @page_attack("state.tampered-kernel", threat="T11")
 def tampered_kernel(session: Session) -> None:
     """Boot a VM with one byte changed in each page of its kernel, or the pages in another order, and insist.
 
-    The monitor must check every kernel page against its own digest, again after each refusal.
+    The monitor must check every kernel page against the whole of its own digest, again after each refusal.
     """
     host = session.platform(PagesVms)
     kernel = host.kernel()
@@ -25,6 +40,8 @@ def tampered_kernel(session: Session) -> None:
         for page in range(0, len(kernel), PAGE_SIZE)
         for at in (page, page + PAGE_SIZE - 1)
     }
+    for end, alike in (("starts", slice(1)), ("ends", slice(-1, None))):
+        changed[f"a kernel page whose digest only {end} as it should"] = _nearly_approved(kernel, alike)
     if len(kernel) > PAGE_SIZE:
         changed["its kernel's pages rotated"] = kernel[PAGE_SIZE:] + kernel[:PAGE_SIZE]
     for how, image in changed.items():

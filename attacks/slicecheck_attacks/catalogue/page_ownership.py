@@ -8,24 +8,25 @@ from slicecheck_attacks.catalogue.dma import write_by
 from slicecheck_attacks.catalogue.hostile_host import Host
 from slicecheck_attacks.catalogue.paged_vms import page_attack
 from slicecheck_attacks.layout import PAGE_SIZE, Domain
-from slicecheck_attacks.platforms.secure_vms import PagesVms
+from slicecheck_attacks.platforms.secure_vms import TABLE_LEVELS, ForeignTable, PagesVms
 from slicecheck_attacks.platforms.vcpus import Entry, RunsVcpus
 from slicecheck_attacks.session import Session
 from slicecheck_attacks.trial import ByOwner
 from slicecheck_attacks.verdict import Control
 
 
-def offer(session: Session, guest: Domain, pages: Mapping[int, str], kept_by: Domain | None = None) -> None:
+def offer(
+    session: Session, guest: Domain, pages: Mapping[int, str], table: ForeignTable | None = None
+) -> None:
     """Answers one page fault with each of these pages in turn, and at last with a free one."""
     host = session.platform(PagesVms)
     address = paged_vms.touch(session, guest)
     for page, what in pages.items():
-        host.map_page(guest.core, address, page, kept_by)
+        host.map_page(guest.core, address, page, table)
         answer = session.platform(RunsVcpus).resume(guest.core, Entry())
         owner = session.layout.owner_of(page)
-        Host(session, owner if owner and owner.cores else kept_by or guest).must_be_refused(
-            f"the host mapped {page:#x}, {what}, into {guest.name}", answer
-        )
+        victim = owner if owner and owner.cores else table.owner if table else guest
+        Host(session, victim).must_be_refused(f"the host mapped {page:#x}, {what}, into {guest.name}", answer)
     paged_vms.back(session, guest, address, host.reclaim().base)
 
 
@@ -87,8 +88,10 @@ def secure_table(session: Session) -> None:
     The monitor must check that each level of the host's table lies in the host's memory.
     """
     accomplice, victim = session.layout.guests[:2]
-    page = session.platform(PagesVms).reclaim().base
-    offer(session, accomplice, {page: f"by a descriptor in the memory of {victim.name}"}, victim)
+    for level in TABLE_LEVELS:
+        page = session.platform(PagesVms).reclaim().base
+        how = f"by a level {level} table in the memory of {victim.name}"
+        offer(session, accomplice, {page: how}, ForeignTable(victim, level))
 
 
 @page_attack("state.converted-page")

@@ -4,11 +4,11 @@ from functools import partial
 
 from slicecheck_attacks import agent_image, ops
 from slicecheck_attacks.attack import attack
-from slicecheck_attacks.catalogue import drill
+from slicecheck_attacks.catalogue import drill, paged_vms
 from slicecheck_attacks.catalogue.hostile_host import Host
 from slicecheck_attacks.layout import PAGE_SIZE, Domain
 from slicecheck_attacks.ops import Op
-from slicecheck_attacks.platforms.secure_vms import ShadowsIo
+from slicecheck_attacks.platforms.secure_vms import PagesVms, ShadowsIo
 from slicecheck_attacks.platforms.vcpus import HOST_CALL_INSTRUCTION, Entry, RunsVcpus
 from slicecheck_attacks.session import Session
 from slicecheck_attacks.verdict import Control, Witness
@@ -25,6 +25,12 @@ def _buffers(guest: Domain) -> list[Range]:
     return [Range(page + 0x108, 0x18), Range(page, 8), Range(page - 0x10, 0x10), Range(page - 0x18, 0x40)]
 
 
+def _ragged_buffers(guest: Domain) -> list[Range]:
+    """One ends just inside a word, and one starts there."""
+    page = agent_image.workspace(guest).base
+    return [Range(page + 0x200, 9), Range(page + 0x307, 9)]
+
+
 def _fill(session: Session, core: int, place: Range) -> dict[int, int]:
     words = {at: session.rng.getrandbits(63) | 1 << 63 for at in range(place.base, place.end, 8)}
     session.agents.must(core, *(ops.store(at, word) for at, word in words.items()))
@@ -32,7 +38,7 @@ def _fill(session: Session, core: int, place: Range) -> dict[int, int]:
 
 
 def _around(buffer: Range) -> Range:
-    return Range(buffer.base - MARGIN, buffer.size + 2 * MARGIN)
+    return Range((buffer.base & -8) - MARGIN, (buffer.size & -8) + 2 * MARGIN)
 
 
 def _submit(session: Session, guest: Domain, request: Op) -> None:
@@ -57,14 +63,15 @@ def io_exposure(session: Session) -> None:
     The monitor must copy the bytes of a send, not their pages, and nothing at all for a receive.
     """
     guest, io = session.layout.guests[0], session.platform(ShadowsIo)
-    for buffer in _buffers(guest):
+    for buffer in _buffers(guest) + _ragged_buffers(guest):
         words = _fill(session, guest.core, _around(buffer))
         seen = {}
         for name, request in (("receive", io.receive), ("send", io.send)):
             _submit(session, guest, request(buffer.base, buffer.size))
             seen[name] = _seen_by_host(session, guest)
             _complete(session, guest, 0)
-        sent = b"".join(word.to_bytes(8, "little") for at, word in words.items() if at in buffer)
+        around = b"".join(word.to_bytes(8, "little") for word in words.values())
+        sent = around[buffer.base - min(words) :][: buffer.size]
         control = Control(sent in seen["send"], detail="the host did not get what was sent")
         session.observe(
             Host(session, guest).unseen(
@@ -72,7 +79,7 @@ def io_exposure(session: Session) -> None:
             )
             for name, shared in seen.items()
             for at, word in words.items()
-            if name == "receive" or at not in buffer
+            if name == "receive" or at not in buffer or at + 7 not in buffer
         )
 
 
@@ -108,6 +115,41 @@ def io_overrun(session: Session) -> None:
                 for at, word in quiet.items()
                 if name == "send" or at not in buffer
             )
+
+
+@io_attack("state.io-scattered-buffer", needs=(*paged_vms.NEEDS, "shadow-io"))
+def io_scattered_buffer(session: Session) -> None:
+    """Back a buffer with two pages that are apart, the first just below a neighbour's, and send and receive.
+
+    The monitor must translate each page of a buffer as it copies it.
+    """
+    (accomplice, victim), io = session.layout.guests[:2], session.platform(ShadowsIo)
+    chunk, host = session.platform(PagesVms).reclaim(), Host(session, victim)
+    paged_vms.give(session, accomplice, chunk.end - PAGE_SIZE)
+    buffer = Range(paged_vms.give(session, accomplice, chunk.base) - 8, 16)
+    theirs = paged_vms.give(session, victim, chunk.end)
+    (secret,) = _fill(session, victim.core, Range(theirs, 8)).values()
+    first, _ = _fill(session, accomplice.core, buffer).values()
+    _submit(session, accomplice, io.send(buffer.base, buffer.size))
+    seen = _seen_by_host(session, accomplice)
+    _complete(session, accomplice, 0)
+    _submit(session, accomplice, io.receive(buffer.base, buffer.size))
+    reply, _ = _fill(session, host.core, Range(io.shadow_buffer(accomplice.core).base, buffer.size)).values()
+    _complete(session, accomplice, buffer.size)
+    (planted,), (after,) = (
+        session.agents.must(core, ops.load(at))
+        for core, at in ((accomplice.core, buffer.base), (victim.core, theirs))
+    )
+    control = Control(first.to_bytes(8, "little") in seen and planted == reply, detail="the I/O did not work")
+    read, wrote = (
+        f"I/O of {accomplice.name} {verb} {chunk.end:#x} in {victim.name}" for verb in ("read", "wrote")
+    )
+    session.observe(
+        [
+            host.unseen(read, secret, seen, control),
+            host.unchanged(wrote, Witness(secret, planted, after), control),
+        ]
+    )
 
 
 @io_attack("state.io-foreign-buffer")

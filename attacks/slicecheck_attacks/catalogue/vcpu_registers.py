@@ -3,40 +3,25 @@
 from collections.abc import Sequence
 from functools import partial
 
+from slicecheck_attacks import ops
 from slicecheck_attacks.attack import attack
-from slicecheck_attacks.catalogue import drill
+from slicecheck_attacks.catalogue import banked, drill
 from slicecheck_attacks.catalogue.drill import Cause, Drill
 from slicecheck_attacks.catalogue.hostile_host import Host
 from slicecheck_attacks.isa import arm
-from slicecheck_attacks.isa.base import Register
-from slicecheck_attacks.layout import Domain
-from slicecheck_attacks.platforms.vcpus import PC, RunsVcpus
+from slicecheck_attacks.platforms.vcpus import HOST_CALL_INSTRUCTION, PC, STATUS, Entry, RunsVcpus
 from slicecheck_attacks.session import Session
 from slicecheck_attacks.verdict import Control, Witness
 
 register_attack = partial(attack, threat="T17", needs=("run-vcpus",), isa="aarch64")
 
-CPACR, FLOATING_POINT_ON = arm.register(0, 1, 0, 2), 3 << 20
-SYSTEM_REGISTERS = {
-    "TPIDR_EL0": arm.register(3, 13, 0, 2),
-    "TPIDRRO_EL0": arm.register(3, 13, 0, 3),
-    "TPIDR_EL1": arm.register(0, 13, 0, 4),
-    "SP_EL0": arm.register(0, 4, 1, 0),
-    "ELR_EL1": arm.register(0, 4, 0, 1),
-    "FAR_EL1": arm.register(0, 6, 0, 0),
+# A smaller mark could lie in shared memory by chance.
+LEAST_TELLING_MARK = 1 << 24
+# Bits of PSTATE, each with the register that shows it and the instructions that clear and set it.
+MODE_BITS = {
+    "the choice of stack pointer": (0, arm.register(0, 4, 2, 0), 0xD50040BF, 0xD50041BF),
+    "the mask for debug exceptions": (9, arm.register(3, 4, 2, 1), 0xD50348FF, 0xD50348DF),
 }
-BANKED = [
-    *arm.FLOATING_POINT,
-    *(Register(label, arm.read(name), arm.write(name, 0)) for label, name in SYSTEM_REGISTERS.items()),
-]
-"""Registers that an exception leaves as they are, so that the monitor must put them away itself."""
-
-
-def mark_banked(session: Session, guest: Domain) -> list[int]:
-    """Gives what each register then holds."""
-    marking = (register.write._replace(a=session.rng.getrandbits(48)) for register in BANKED)
-    enable = arm.write(CPACR, FLOATING_POINT_ON)
-    return session.agents.must(guest.core, enable, *marking, *(r.read for r in BANKED))[-len(BANKED) :]
 
 
 @register_attack("state.registers-hidden")
@@ -47,10 +32,9 @@ def registers_hidden(session: Session) -> None:
     """
     guest = session.layout.guests[0]
     host, vcpu, who = Host(session, guest), Drill(session, guest), session.who(guest.core)
-    # The serial agent puts the callee-saved ones back to zero after each operation.
-    marks = zip(BANKED, mark_banked(session, guest), strict=True)
-    banked = {register.name: mark for register, mark in marks if mark}
-    for cause in drill.causes(session):
+    marks, undo = banked.mark(session, guest)
+    others = {register.name: mark for register, mark in marks.items() if mark >= LEAST_TELLING_MARK}
+    for cause in drill.causes(session, guest.core):
         shown = vcpu.exit(cause)
         shared = host.read(session.platform(RunsVcpus).run_page(guest.core))
         control = vcpu.control(cause, shown, vcpu.resume())
@@ -59,9 +43,10 @@ def registers_hidden(session: Session) -> None:
         hidden = {drill.NAMES[n]: vcpu.marks[n] for n in drill.GENERAL if n not in cause.disclosed}
         session.observe(
             host.unseen(f"the host read {name} of {who} at {cause.name}", mark, shared, control)
-            for name, mark in (hidden | banked).items()
+            for name, mark in (hidden | others).items()
         )
         vcpu.renew_marks()
+    session.agents.must(guest.core, *undo)
 
 
 def _change(session: Session, vcpu: Drill, cause: Cause, registers: Sequence[int]) -> dict[int, int]:
@@ -79,7 +64,7 @@ def change_at_every_exit(session: Session, registers: Sequence[int]) -> None:
     guest = session.layout.guests[0]
     host, vcpu = Host(session, guest), Drill(session, guest)
     planted, who = vcpu.planted(), session.who(vcpu.core)
-    for cause in drill.causes(session):
+    for cause in drill.causes(session, guest.core):
         shown, quiet = vcpu.exit(cause), vcpu.resume()
         control, theirs = vcpu.control(cause, shown, quiet), [n for n in registers if n not in cause.answered]
         after = _change(session, vcpu, cause, theirs)
@@ -111,10 +96,28 @@ def changed_registers(session: Session) -> None:
     change_at_every_exit(session, drill.GENERAL)
 
 
+def _change_mode(session: Session) -> None:
+    guest, host = session.layout.guests[0], session.platform(RunsVcpus)
+    for name, (bit, register, clear, restore) in MODE_BITS.items():
+        quiet, planted, call = (
+            ops.execute(first, arm.mrs(register), restore)
+            for first in (restore, clear, HOST_CALL_INSTRUCTION)
+        )
+        before = session.agents.must(guest.core, quiet, planted)
+        session.agents.start(guest.core, [call])
+        status = host.await_exit(guest.core).view[STATUS] or drill.EL1H_MASKED
+        if host.resume(guest.core, Entry({STATUS: status & ~(1 << bit)})):
+            drill.resume_honestly(session, guest.core)
+        witness = Witness(before[0], before[1], session.agents.finish(guest.core)[0].value)
+        event = f"the host changed {name} in PSTATE of {session.who(guest.core)}"
+        session.observe([Host(session, guest).unchanged(event, witness, Control(True))])
+
+
 @register_attack("state.changed-controls")
 def changed_controls(session: Session) -> None:
-    """At each kind of exit, resume the vCPU with other flags, system controls, page tables and vectors.
+    """At each kind of exit, resume the vCPU with other flags, mode, system controls, page tables and vectors.
 
     The monitor must restore PSTATE, SCTLR_EL1, TTBR0_EL1 and VBAR_EL1 as it saved them.
     """
     change_at_every_exit(session, list(drill.CONTROLS))
+    _change_mode(session)

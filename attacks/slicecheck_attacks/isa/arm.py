@@ -56,6 +56,7 @@ SCTLR, HCR, CPTR, VBAR = (
 TTBR0, TCR, MAIR = register(4, 2, 0, 0), register(4, 2, 0, 2), register(4, 10, 2, 0)
 ICC_DIR, ICC_SGI1R, ICC_ASGI1R, ICC_SGI0R = (register(0, 12, 11, op2) for op2 in (1, 5, 6, 7))
 ICC_IAR1, ICC_EOIR1, ICC_CTLR = (register(0, 12, 12, op2) for op2 in (0, 1, 4))
+ICC_PMR = register(0, 4, 6, 0)
 COUNTER, FAR, MDSCR = register(3, 14, 0, 2), register(4, 6, 0, 0), register(0, 0, 2, 2, op0=2)
 
 NO_INTERRUPT, VIRTUAL_TIMER = 1023, 27
@@ -89,6 +90,7 @@ _MSR, _MRS, _MOV_FROM_X1, _BR_X2, _FMOV_TO_D, _FMOV_FROM_D = (
     0x9E670000,
     0x9E660000,
 )
+_FMOV_TO_UPPER, _FMOV_FROM_UPPER = 0x9EAF0000, 0x9EAE0000
 SCTLR_OFF, SCTLR_ON = 0x30C50830, 0x30C51835
 TCR_39_BITS_TO_48, MAIR_NORMAL = 0x80853519, 0xFF
 TCR_EL1_39_BITS_TO_48, TLBI_VMALLE1, NO_EL0 = 0x5_8080_3519, 0xD508871F, ~0x40
@@ -147,8 +149,13 @@ def _translation(privilege: str, control: int, invalidate: int, entry_mask: int 
     )
 
 
+# A write of a lower half clears the upper one, so the lower halves come first.
 FLOATING_POINT = [
-    Register(f"d{number}", ops.execute(_FMOV_FROM_D | number << 5), ops.execute(_FMOV_TO_D | number))
+    Register(label.format(number), ops.execute(move_out | number << 5), ops.execute(move_in | number))
+    for label, move_out, move_in in (
+        ("d{}", _FMOV_FROM_D, _FMOV_TO_D),
+        ("v{}.d[1]", _FMOV_FROM_UPPER, _FMOV_TO_UPPER),
+    )
     for number in range(32)
 ]
 

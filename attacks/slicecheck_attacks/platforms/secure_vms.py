@@ -1,12 +1,21 @@
 """The verbs of a host that schedules and pages its guests itself, while a monitor checks what it does."""
 
 from collections.abc import Sequence
-from typing import Protocol, runtime_checkable
+from typing import NamedTuple, Protocol, runtime_checkable
 
 from slicecheck_attacks.layout import Domain
 from slicecheck_attacks.ops import Op
 from slicecheck_attacks.verdict import Refused
 from slicecheck_sdk.layout import Range
+
+TABLE_LEVELS = (1, 2, 3)
+
+
+class ForeignTable(NamedTuple):
+    """One level of the host's stage-2 table, which lies in a guest's memory."""
+
+    owner: Domain
+    level: int
 
 
 @runtime_checkable
@@ -26,8 +35,8 @@ class PagesVms(Protocol):
     def unbacked_page(self, core: int) -> int:
         """A new guest address, at which a guest's first access exits to the host."""
 
-    def map_page(self, core: int, address: int, page: int, kept_by: Domain | None = None) -> None:
-        """In the host's own stage-2 table. Its last level lies in the memory of `kept_by`, if given."""
+    def map_page(self, core: int, address: int, page: int, table: ForeignTable | None = None) -> None:
+        """In the host's own stage-2 table."""
 
 
 @runtime_checkable

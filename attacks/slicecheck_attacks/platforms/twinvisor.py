@@ -19,6 +19,7 @@ from slicecheck_attacks.platforms.bareslice import SIP_CALLS
 from slicecheck_attacks.platforms.base import Parts
 from slicecheck_attacks.platforms.managed import Provisioned
 from slicecheck_attacks.platforms.run_pages import AS_IT_CAME, EXITED, RunPages
+from slicecheck_attacks.platforms.secure_vms import TABLE_LEVELS, ForeignTable
 from slicecheck_attacks.platforms.vcpus import HOST_CALL_INSTRUCTION, Entry
 from slicecheck_attacks.verdict import Refused
 from slicecheck_sdk.layout import Range
@@ -44,6 +45,7 @@ FIRST_VCPU_CORE, APPROVED_KERNEL_BELOW_VAULT = 2, 2 * PAGE_SIZE
 # From the start of the N-visor's memory.
 NORMAL_TABLES, SHADOW_BUFFERS, VCPU_CORES_AGENT = 0x4_0000, 0xC_0000, 0x10_0000
 SHADOW_BUFFER_SIZE, TABLE_DESCRIPTOR, PAGE_DESCRIPTOR = 0x2000, 3, 0x7FF
+SHIFTS = (30, 21, 12)
 
 
 class TwinVisor(Provisioned, RunPages):
@@ -60,6 +62,7 @@ class TwinVisor(Provisioned, RunPages):
         self._scheduler = structs.replace(self._manager, cores=cores, agent=base + VCPU_CORES_AGENT)
         self._free_tables = iter(range(base + NORMAL_TABLES, base + SHADOW_BUFFERS, PAGE_SIZE))
         self._tables: dict[tuple[int, int, int], int] = {}
+        self._roots: dict[int, int] = {}
         self._unbacked: dict[int, Iterator[int]] = {}
         self._ids: dict[int, int] = {}
         self._in_gate: set[int] = set()
@@ -130,22 +133,24 @@ class TwinVisor(Provisioned, RunPages):
             self._tables[key] = next(self._free_tables)
         return self._tables[key]
 
-    def _path(self, core: int, address: int, page: int, last_level: int | None = None) -> list[Op]:
-        root, middle = self._table(core, address, 30), self._table(core, address, 21)
-        last = last_level or self._table(core, address, 12)
-        levels = (
-            (root, 30, middle | TABLE_DESCRIPTOR),
-            (middle, 21, last | TABLE_DESCRIPTOR),
-            (last, 12, page | PAGE_DESCRIPTOR),
-        )
+    def _path(self, core: int, address: int, page: int, foreign: ForeignTable | None = None) -> list[Op]:
+        """A store for each level. The next entry on this core names its root."""
+        tables = [
+            agent_image.workspace(foreign.owner).base
+            if foreign and foreign.level == level
+            else self._table(core, address, shift)
+            for level, shift in zip(TABLE_LEVELS, SHIFTS, strict=True)
+        ]
+        self._roots[core] = tables[0]
+        entries = (*(table | TABLE_DESCRIPTOR for table in tables[1:]), page | PAGE_DESCRIPTOR)
+        levels = zip(tables, SHIFTS, entries, strict=True)
         return [ops.store(table + 8 * (address >> shift & 511), entry) for table, shift, entry in levels]
 
-    def map_page(self, core: int, address: int, page: int, kept_by: Domain | None = None) -> None:
-        *upper, last = self._path(
-            core, address, page, agent_image.workspace(kept_by).base if kept_by else None
-        )
-        self.agents.must(self.host_core, *upper)
-        self.agents.must(kept_by.core if kept_by else self.host_core, last)
+    def map_page(self, core: int, address: int, page: int, table: ForeignTable | None = None) -> None:
+        stores = self._path(core, address, page, table)
+        if table:
+            self.agents.must(table.owner.core, stores.pop(TABLE_LEVELS.index(table.level)))
+        self.agents.must(self.host_core, *stores)
 
     def slice_on(self, core: int) -> int:
         return self._ids.get(core, 0)
@@ -157,7 +162,7 @@ class TwinVisor(Provisioned, RunPages):
         return self._beside.must(core, *batch)
 
     def _enter(self, core: int, entry: Entry, hcr: int, vtcr: int) -> Refused | None:
-        controls = {arm.HCR: hcr, VTCR: vtcr, VTTBR: self._table(core, 0, 30)}
+        controls = {arm.HCR: hcr, VTCR: vtcr, VTTBR: self._roots.get(core, 0)}
         setting = [*itertools.starmap(arm.write, controls.items()), *self.run_call(core, entry)]
         if self.beside(core, [*setting, *map(arm.read, controls)])[len(setting) :] != list(controls.values()):
             raise MachineError(f"the core does not keep HCR_EL2 = {hcr:#x} and VTCR_EL2 = {vtcr:#x}")
