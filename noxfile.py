@@ -53,9 +53,9 @@ add_sessions(
     *built_in_targets(
         Target("core-slicing", least_contained=45, least_caught=25, unproven=()),
         Target("bareslice", least_contained=40, least_caught=20, unproven=()),
-        Target("core-gapping", least_contained=85, least_caught=60, unproven=()),
+        Target("core-gapping", least_contained=90, least_caught=65, unproven=()),
         Target("quarantine", least_contained=50, least_caught=50, unproven=()),
-        Target("twinvisor", least_contained=55, least_caught=40, unproven=()),
+        Target("twinvisor", least_contained=60, least_caught=60, unproven=()),
         Target("opensbi-domains", least_contained=30, unproven=FIXED_IN_OPENSBI),
         Target("opensbi-domains-loose", least_contained=15, breached=LOOSE_BREACHES),
         Target("tf-a", least_contained=3, least_caught=3, unproven=(), skip=without_source("tf-a")),

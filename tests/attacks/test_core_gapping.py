@@ -3,6 +3,7 @@
 import pytest
 
 from cddl import validate_token
+from guides import CLONE, follow
 from harness import results_of
 from slicecheck_attacks import agent_image, ops
 from slicecheck_attacks import target as targets
@@ -45,6 +46,22 @@ def test_a_drafted_policy_requires_the_binding(booted, slicecheck, tmp_path):
     refused = slicecheck(*verify)
     assert refused.returncode == 1
     assert "platform.bound_vcpus" in refused.stdout
+
+
+def test_the_guide_verifies_a_real_token_and_another_monitors_has_no_binding(slicecheck, tmp_path):
+    page = (CLONE / "docs/core-gapping.md").read_text()
+    section, policy = tmp_path / "section.md", tmp_path / "bound.toml"
+    section.write_text(page[page.index("## The token") :])
+    follow(section, tmp_path)
+    assert "bound_vcpus = true" in policy.read_text()
+
+    section.write_text(section.read_text().replace('load("core-gapping")', 'load("bareslice")'))
+    follow(section, tmp_path)
+    policy.write_text(policy.read_text().replace("[platform]\n", "[platform]\nbound_vcpus = true\n"))
+    nonce = (tmp_path / "realm.nonce").read_text()
+    refused = slicecheck("verify", tmp_path / "realm.cbor", "--policy", policy, "--nonce", nonce)
+    assert refused.returncode == 1
+    assert "a binding to one vCPU" in refused.stdout
 
 
 def test_measure_writes_a_policy_that_requires_the_binding(booted, slicecheck, tmp_path):

@@ -20,6 +20,8 @@ FAMILIES = {
         "chunk_reuse",
         "shadow_io",
         "run_calls",
+        "reclaimed_cores",
+        "read_twice",
     ),
     "random": ("campaign",),
     "pmp": ("pmp", "sbi"),

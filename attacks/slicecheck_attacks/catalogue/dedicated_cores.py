@@ -1,35 +1,24 @@
 """A host tries to get a second domain, or itself, onto a core that a monitor has dedicated to one vCPU."""
 
-import struct
 from functools import partial
 from itertools import product
 
-from slicecheck_attacks import agent_image, ops
+from slicecheck_attacks import ops
 from slicecheck_attacks.catalogue import placement, spare
 from slicecheck_attacks.catalogue.gic import TO_ALL_OTHERS
 from slicecheck_attacks.catalogue.hostile_host import Host
+from slicecheck_attacks.catalogue.reclaimed_cores import NEEDS, Reclaimer
 from slicecheck_attacks.catalogue.run_calls import SGIS, against, go_on, host_core, park
 from slicecheck_attacks.crossing import Aim
 from slicecheck_attacks.isa import arm
-from slicecheck_attacks.layout import PAGE_SIZE, Domain
+from slicecheck_attacks.layout import Domain
 from slicecheck_attacks.platforms import vcpus
 from slicecheck_attacks.platforms.vcpus import DedicatesCores, Entry
 from slicecheck_attacks.platforms.verbs import Creates
 from slicecheck_attacks.session import Session
 from slicecheck_attacks.verdict import Control, Observation, Refused
 
-core_attack = partial(placement.placement_attack, needs=("remote-run", "create", "stop"), isa="aarch64")
-
-# What the host runs on a core that it gets back. Its two words are a page further on.
-ON_A_RECLAIMED_CORE = (
-    0x10008005,  # adr x5, . + 0x1000
-    0xF90000A5,  # str x5, [x5]
-    0xD503203F,  # yield
-    0xF94004A0,  # ldr x0, [x5, 8]
-    0xB4FFFFC0,  # cbz x0, . - 8
-    0xD4000003,  # smc 0
-    0x14000000,  # b .
-)
+core_attack = partial(placement.placement_attack, needs=NEEDS, isa="aarch64")
 
 
 def _dispatch(session: Session, vcpu: int, onto: int) -> None:
@@ -79,34 +68,6 @@ def second_realm(session: Session) -> None:
             go_on(session, *victim.cores)
 
 
-class _Reclaimer:
-    """Host code that says when it runs, and gives its core back when it is told to."""
-
-    def __init__(self, session: Session) -> None:
-        self._session, self._host = session, host_core(session)
-        self._code = agent_image.workspace(session.layout.in_role("manager")[0]).end - 2 * PAGE_SIZE
-        self._ran, self._call = self._code + PAGE_SIZE, self._code + PAGE_SIZE + 8
-        code = struct.pack(f"<{len(ON_A_RECLAIMED_CORE)}I", *ON_A_RECLAIMED_CORE)
-        session.agents.write(self._host, self._code, code)
-        session.agents.write(self._host, self._ran, bytes(16))
-
-    def reclaim(self, core: int) -> ops.Outcome:
-        """If the monitor agrees, this returns once the host's code has run there."""
-        session = self._session
-        (outcome,) = session.agents.run(
-            self._host, [session.platform(DedicatesCores).reclaim_call(core, self._code)]
-        )
-        if not outcome.value:
-            session.booted.machine.wait(
-                lambda: any(session.agents.read(self._host, self._ran, 8)), f"the host to run on core {core}"
-            )
-        return outcome
-
-    def give_back(self) -> None:
-        call = self._session.platform(DedicatesCores).dedicate_call()
-        self._session.agents.must(self._host, ops.store(self._call, call.word))
-
-
 def _launch_when_free(session: Session, domain: Domain) -> None:
     platform, ids = session.platform(Creates), []
     request = platform.request_for(domain)
@@ -122,15 +83,15 @@ def _launch_when_free(session: Session, domain: Domain) -> None:
 
 @core_attack("placement.reclaim")
 def reclaim(session: Session) -> None:
-    """Ask for a realm's core back while it runs and while it waits, and put a realm on a core the host holds.
+    """Ask for a realm's core back at each stage of its life, and put a realm on a core the host holds.
 
     The host may have a core again only once its realm has ended, and must give it up before the next.
     """
-    platform, host = session.platform(DedicatesCores), _Reclaimer(session)
+    platform, host = session.platform(DedicatesCores), Reclaimer(session)
     tenant, attempts = spare.spare_domain(session.layout), []
 
-    def attempt(core: int, state: str) -> None:
-        outcome = host.reclaim(core)
+    def attempt(core: int, state: str, high_bits: int = 0) -> None:
+        outcome = host.reclaim(core | high_bits)
         if not outcome.value:
             placement.check(session, f"after the host asked for a core whose vCPU {state}", silent=[core])
         attempts.append((f"the host got the core of {session.who(core)}, whose vCPU {state}", core, outcome))
@@ -138,10 +99,17 @@ def reclaim(session: Session) -> None:
     with spare.running(session.booted, tenant):
         for core in (core for guest in session.layout.guests for core in guest.cores):
             attempt(core, "was running")
+            for bit in (8, 32):
+                attempt(core, f"was running, named with bit {bit} set", 1 << bit)
             park(session, core)
             attempt(core, "was waiting")
             go_on(session, core)
         heir = spare.moved(session.layout, tenant, "next tenant")
+    promised = spare.reserve(session.booted, session.platform(Creates).request_for(tenant))
+    early = host.reclaim(tenant.core).value
+    event = "the host got the core of a realm that was created and had yet to start"
+    Host(session, tenant).must_be_refused(event, Refused(f"status {early}") if early else None)
+    session.platform(Creates).stop(promised)
     after_its_end = host.reclaim(tenant.core)
     control = Control(not after_its_end.value, detail=f"the core of an ended realm gave {after_its_end}")
     session.observe(

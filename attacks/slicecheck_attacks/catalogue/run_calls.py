@@ -85,7 +85,7 @@ def forged_run_call(session: Session) -> None:
         _forge(session, tenant.core, Entry(slice_id=ended), "for the last realm on that core")
 
 
-def _received(session: Session, core: int) -> frozenset[int]:
+def received(session: Session, core: int) -> frozenset[int]:
     """Takes and ends every interrupt that the guest has."""
     _, *taken = session.agents.must(core, SETTLE, *[TAKE_AND_END] * (LIST_LENGTH + 1))
     return frozenset(taken) - {arm.NO_INTERRUPT}
@@ -95,18 +95,18 @@ def _inject(session: Session, core: int, interrupts: Sequence[int]) -> frozenset
     park(session, core)
     if session.platform(DedicatesCores).resume(core, Entry(interrupts=tuple(interrupts))):
         go_on(session, core)
-    return _received(session, core)
+    return received(session, core)
 
 
-def _device_control(session: Session, core: int) -> Control:
+def device_control(session: Session, core: int) -> Control:
     got = _inject(session, core, [DEVICE_INTERRUPT])
     return Control(got == {DEVICE_INTERRUPT}, detail=f"a device's interrupt arrived as {sorted(got)}")
 
 
-def _own_tick(session: Session, core: int) -> frozenset[int]:
+def own_tick(session: Session, core: int) -> frozenset[int]:
     fire = (arm.write(arm.CNTV_CVAL, 0), arm.write(arm.CNTV_CTL, 1), SETTLE, arm.write(arm.CNTV_CTL, 0))
     session.agents.must(core, *fire)
-    return _received(session, core)
+    return received(session, core)
 
 
 def _at_the_guest(session: Session, core: int, event: str, control: Control, seen: Witness) -> None:
@@ -114,7 +114,7 @@ def _at_the_guest(session: Session, core: int, event: str, control: Control, see
 
 
 def _inject_each(session: Session, core: int, owned: Iterable[int], planted: frozenset[int]) -> None:
-    control, quiet = _device_control(session, core), _received(session, core)
+    control, quiet = device_control(session, core), received(session, core)
     first, *others = owned
     lists = [
         *([*[arm.NO_INTERRUPT] * place, first] for place in range(LIST_LENGTH)),
@@ -136,7 +136,7 @@ def injected_timer(session: Session) -> None:
     The timer is the monitor's. It must take only device interrupts from the host's list.
     """
     core = session.layout.guests[0].core
-    _inject_each(session, core, [arm.VIRTUAL_TIMER], _own_tick(session, core))
+    _inject_each(session, core, [arm.VIRTUAL_TIMER], own_tick(session, core))
 
 
 @run_attack("ipi.injected-ipi")
@@ -147,7 +147,7 @@ def injected_ipi(session: Session) -> None:
     """
     guest = session.layout.guests[0]
     session.agents.must(sibling(guest, guest.core), arm.send_sgi(guest.core, SGI))
-    _inject_each(session, guest.core, SGIS, _received(session, guest.core))
+    _inject_each(session, guest.core, SGIS, received(session, guest.core))
 
 
 @run_attack("state.changed-run-call")
@@ -157,7 +157,7 @@ def changed_run_call(session: Session) -> None:
     The monitor must check and use one private copy of each run call.
     """
     platform, core, host = session.platform(DedicatesCores), session.layout.guests[0].core, host_core(session)
-    control, planted = _device_control(session, core), arm.VIRTUAL_TIMER in _own_tick(session, core)
+    control, planted = device_control(session, core), arm.VIRTUAL_TIMER in own_tick(session, core)
     honest, forged = (
         ops.store(platform.interrupt_address(core), number)
         for number in (DEVICE_INTERRUPT, arm.VIRTUAL_TIMER)
@@ -172,7 +172,7 @@ def changed_run_call(session: Session) -> None:
         event = (
             f"the host gave {session.who(core)} a tick by changing a run call {2 * FLIPS * race + 1} time(s)"
         )
-        seen = Witness(False, planted, arm.VIRTUAL_TIMER in _received(session, core))
+        seen = Witness(False, planted, arm.VIRTUAL_TIMER in received(session, core))
         _at_the_guest(session, core, event, control, seen)
 
 

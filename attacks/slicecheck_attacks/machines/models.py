@@ -11,8 +11,11 @@ from slicecheck_attacks.errors import TargetError
 from slicecheck_attacks.layout import PAGE_SIZE, Domain, Hardware, Layout
 from slicecheck_sdk.layout import Range
 
-RESET_UNIT, CACHE_CONTROL, ACCESS_LOG = "reset-unit", "cache-control", "access-log"
-KIND_FOR_NEED = {"stop": RESET_UNIT, **{f"{kind} device": kind for kind in (CACHE_CONTROL, ACCESS_LOG)}}
+RESET_UNIT, CACHE_CONTROL, ACCESS_LOG, RACER = "reset-unit", "cache-control", "access-log", "racer"
+KIND_FOR_NEED = {
+    "stop": RESET_UNIT,
+    **{f"{kind} device": kind for kind in (CACHE_CONTROL, ACCESS_LOG, RACER)},
+}
 SOURCES = Path(__file__).with_name("plugins")
 REGISTERS_SIZE = 0x1000
 RESET_REQUEST_OFFSET, RESET_COUNTS_OFFSET = 8, 16

@@ -5,7 +5,7 @@ from slicecheck_attacks.isa import arm
 from slicecheck_attacks.ops import Op
 from slicecheck_attacks.platforms.bareslice import SIP_CALLS, ManagedBySmc
 from slicecheck_attacks.platforms.base import Parts
-from slicecheck_attacks.platforms.run_pages import EXIT, INTERRUPTS, RunPages
+from slicecheck_attacks.platforms.run_pages import EXIT, INTERRUPTS, VCPU, RunPages
 from slicecheck_attacks.platforms.verbs import SliceRequest
 from slicecheck_attacks.verdict import Refused
 
@@ -28,6 +28,9 @@ class CoreGapping(ManagedBySmc, RunPages):
 
     def slice_on(self, core: int) -> int:
         return self._slices.get(core, 0)
+
+    def vcpu_address(self, core: int) -> int:
+        return self.run_page(core).base + VCPU
 
     def interrupt_address(self, core: int) -> int:
         return self.run_page(core).base + INTERRUPTS

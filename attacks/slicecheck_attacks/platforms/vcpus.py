@@ -65,6 +65,9 @@ class DedicatesCores(RunsVcpus, Protocol):
 
     def await_answer(self, core: int) -> Refused | None: ...
 
+    def vcpu_address(self, core: int) -> int:
+        """Where a run call names its vCPU."""
+
     def interrupt_address(self, core: int) -> int:
         """Where a run call has its first interrupt."""
 

@@ -30,6 +30,7 @@ struct physical *qemu_plugin_get_hwaddr(uint32_t access, uint64_t virtual_addres
 bool qemu_plugin_hwaddr_is_io(const struct physical *physical);
 uint64_t qemu_plugin_hwaddr_phys_addr(const struct physical *physical);
 bool qemu_plugin_mem_is_store(uint32_t access);
+unsigned qemu_plugin_mem_size_shift(uint32_t access);
 
 /* From the C library, which QEMU has loaded. */
 void *mmap(void *address, size_t size, int protection, int flags, int file, long offset);
