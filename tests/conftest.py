@@ -1,6 +1,7 @@
 """Fixtures that every part's tests share."""
 
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -11,6 +12,9 @@ import required
 from slicecheck_attacks.errors import MachineError
 
 HUNG_SECONDS = 600
+
+# A shell starts a background job with SIGINT ignored, and the commands that we interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")
