@@ -14,6 +14,7 @@ from slicecheck_attacks import target as target_files
 
 nox.options.default_venv_backend = "none"
 nox.options.sessions = ["test"]
+nox.options.error_on_missing_interpreters = True
 
 # The tools beside this interpreter, whatever else is on PATH.
 TOOLS = Path(sys.executable).parent
@@ -28,6 +29,11 @@ CHECKS = {
     "matrix": [*NOX, "matrix", "--", "--reports=slicecheck-reports/matrix"],
     "mutants": [*NOX, "mutants", "--", "--reports=slicecheck-reports/mutants"],
 }
+LIBRARY_TESTS = (
+    *("tests/verifier", "tests/scan", "tests/service"),
+    *(f"tests/cli/test_{name}.py" for name in ("help", "main", "report", "report_formats")),
+    *(f"tests/attacks/test_{name}.py" for name in ("bad_input", "board")),
+)
 
 # OpenSBI confines these calls to a domain's own harts, and no configuration changes that.
 FIXED_IN_OPENSBI = ("ipi.firmware-call", "ipi.firmware-fence", "lifecycle.firmware-stop-core")
@@ -88,13 +94,43 @@ def test(session: nox.Session) -> None:
     run_stages(session, {"pytest": [*CHECKS["pytest"], *session.posargs]} if session.posargs else CHECKS)
 
 
-@nox.session(venv_backend="venv")
+def try_libraries(session: nox.Session, *pins: str) -> None:
+    """The demo, and the tests that lean on the libraries. With arguments, pytest on those instead."""
+    session.install("--editable", ".[dev]", *pins)
+    session.run("pip", "check")
+    session.run("slicecheck", "demo")
+    session.run("pytest", *(session.posargs or LIBRARY_TESTS))
+
+
+@nox.session(venv_backend="venv", python="3.11")
 def oldest(session: nox.Session) -> None:
-    """The tests that decode evidence and keys, on the oldest libraries that we allow."""
-    dependencies = tomllib.loads(Path("pyproject.toml").read_text())["project"]["dependencies"]
-    session.install("-e", ".", "pytest", "hypothesis", *(line.replace(">=", "==") for line in dependencies))
-    names = ("cca", "conformance", "input_forms", "prototype", "public_reports", "slice_token")
-    session.run("pytest", *(f"tests/verifier/test_{name}.py" for name in names))
+    """Try the lowest version of every library that pyproject.toml admits, on the oldest Python."""
+    project = tomllib.loads(Path("pyproject.toml").read_text())["project"]
+    extras = [
+        line for name in ("attacks", "scan", "server") for line in project["optional-dependencies"][name]
+    ]
+    try_libraries(session, *(line.replace(">=", "==") for line in project["dependencies"] + extras))
+
+
+@nox.session(venv_backend="venv", python="3.13")
+def newest(session: nox.Session) -> None:
+    """Try the newest version of every library that pyproject.toml admits."""
+    try_libraries(session)
+
+
+@nox.session
+@nox.parametrize("version", ["3.11", "3.13"])
+@nox.parametrize("source", ["wheel", "sdist", "git"])
+def installs(session: nox.Session, source: str, version: str) -> None:
+    """Install read-only, not as root and under a path with a space, and run the demo."""
+    session.run(sys.executable, "release/installs.py", source, version)
+
+
+@nox.session(venv_backend="venv")
+def release(session: nox.Session) -> None:
+    """Build the sdist and the wheel in dist/, and check them. It uploads nothing."""
+    session.install("build", "twine")
+    session.run("python", "release/packages.py")
 
 
 @nox.session(venv_backend="venv")
