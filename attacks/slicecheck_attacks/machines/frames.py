@@ -75,6 +75,7 @@ def bodies(records: Iterable[Record]) -> Iterator[tuple[int, bytes]]:
 
 
 def records(body: bytes, words: int) -> Iterator[Record]:
+    """Raises ValueError for a word that is cut short or too wide."""
     record, stream = [0] * words, iter(body)
     for changed in stream:
         for index in (index for index in range(words) if changed >> index & 1):
@@ -82,4 +83,8 @@ def records(body: bytes, words: int) -> Iterator[Record]:
                 record[index] ^= (byte & ~MORE) << shift
                 if byte < MORE:
                     break
+            else:
+                raise ValueError("a word is cut short")
+            if record[index] >> 64:
+                raise ValueError("a word has more than 64 bits")
         yield tuple(record)

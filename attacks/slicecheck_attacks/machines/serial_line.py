@@ -168,7 +168,10 @@ class SerialLine:
             return  # an echo
         if frame.core == self._addressed:
             self._answered = frame.kind != frames.RUNNING
-        content = list(frames.records(frame.body, OUTCOME_WORDS))
+        try:
+            content = list(frames.records(frame.body, OUTCOME_WORDS))
+        except ValueError as error:
+            raise MachineError(f"the agent on core {frame.core} sent a frame in which {error}") from error
         agent = self._agents.get(frame.core)
         if frame.kind == frames.READY and content:
             slot, used, _ = content[0]
