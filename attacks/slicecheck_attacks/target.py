@@ -189,6 +189,8 @@ def load(name: str) -> Target:
     path = BUILT_IN / f"{name}.toml" if name in built_in_names() else Path(name)
     if not path.is_file():
         raise TargetError(f"{name} is neither a file nor a built-in target ({', '.join(built_in_names())})")
+    if path.suffix in {".dts", ".dtb", ".bin", ".elf"}:
+        raise TargetError(f"{name} is no target file: `slicecheck target init` writes one from a device tree")
     try:
         return Target(name, path.resolve(), msgspec.convert(tomllib.loads(read_text(path)), TargetFile))
     except (tomllib.TOMLDecodeError, msgspec.ValidationError) as error:

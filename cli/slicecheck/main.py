@@ -11,6 +11,7 @@ import click
 from click.shell_completion import CompletionItem
 
 from slicecheck import exits
+from slicecheck.report import earlier
 from slicecheck.report.escaping import printable
 
 
@@ -44,7 +45,7 @@ COMMANDS = {
     "completion": Entry("Print a completion script for bash, zsh or fish."),
 }
 EXTRA_MODULES = {
-    "attacks": ("elftools", "platformdirs", "qemu", "unidiff", "ziglang"),
+    "attacks": ("elftools", "platformdirs", "qemu", "serial", "unidiff", "ziglang"),
     "scan": ("elftools", "pypcode"),
     "server": (
         "alembic",
@@ -94,6 +95,13 @@ class LazyGroup(click.Group):
         names = (name for name in COMMANDS if name.startswith(incomplete))
         commands = [CompletionItem(name, help=COMMANDS[name].summary) for name in names]
         return commands + click.Command.shell_complete(self, ctx, incomplete)
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if not ctx.resilient_parsing:
+            earlier.discard(args[0], args[1:])
+        return super().resolve_command(ctx, args)
 
     def invoke(self, ctx: click.Context) -> object:
         try:

@@ -14,6 +14,7 @@ from slicecheck_scan.manifest import Entries, Manifest
 from slicecheck_scan.names import may_have_other_arguments, plain_name
 from slicecheck_scan.program import IsaName
 
+NAMES_SHOWN = 20
 ARGUMENT_REGISTERS: dict[IsaName, tuple[str, ...]] = {
     "x86-64": ("rdi", "rsi", "rdx", "rcx", "r8", "r9"),
     "aarch64": tuple(f"x{number}" for number in range(8)),
@@ -46,8 +47,7 @@ class Functions:
 def scopes(programs: Sequence[Loaded], manifest: Manifest, base: Scope) -> list[Scope]:
     """Each name must be in at least one of the programs."""
     indexes = [Functions(loaded) for loaded in programs]
-    for entries in manifest.entries:
-        _require("entry", entries.functions, indexes)
+    _require("entry", (name for entries in manifest.entries for name in entries.functions), indexes)
     imports = {name for index in indexes for name in index.imports}
     _require("boundary", (name for name in manifest.boundaries if name not in imports), indexes)
     return [_scope(index, manifest, base) for index in indexes]
@@ -65,17 +65,21 @@ def not_named_by(manifest: Manifest, names: Sequence[str], programs: Sequence[Lo
 
 
 def _require(what: str, names: Iterable[str], indexes: list[Functions]) -> None:
-    for name in names:
-        if any(index.find(name) for index in indexes):
-            continue
-        if any(name in index.imports for index in indexes):
-            advice = ": it is imported, so give the file that defines it too"
-        elif not any(index.loaded.program.has_symbols for index in indexes):
-            advice = ", which have no symbols: give its address, as 0xADDRESS"
-        else:
-            close = difflib.get_close_matches(name, [n for index in indexes for n in index.by_name], 1, 0.8)
-            advice = f"; did you mean {close[0]}?" if close else ""
-        raise ScanError(f"the {what} {name} is not a function of the files given{advice}")
+    """Names all that are absent at once, since a manifest for another kernel lacks several."""
+    absent = [name for name in names if not any(index.find(name) for index in indexes)]
+    if not absent:
+        return
+    name, *others = absent
+    if any(name in index.imports for index in indexes):
+        advice = ": it is imported, so give the file that defines it too"
+    elif not any(index.loaded.program.has_symbols for index in indexes):
+        advice = ", which have no symbols: give its address, as 0xADDRESS"
+    elif others:
+        advice = f", nor are {len(others)} more: {', '.join(others[:NAMES_SHOWN])}"
+    else:
+        close = difflib.get_close_matches(name, [n for index in indexes for n in index.by_name], 1, 0.8)
+        advice = f"; did you mean {close[0]}?" if close else ""
+    raise ScanError(f"the {what} {name} is not a function of the files given{advice}")
 
 
 def _arguments(entries: Entries, isa: IsaName) -> set[int] | None:

@@ -50,6 +50,12 @@ def test_a_wrong_name(slicecheck, qemu, arguments, said):
     assert_refused(slicecheck("attack", *arguments), said)
 
 
+@pytest.mark.parametrize("name", ["board.dtb", "fw_dynamic.bin"])
+def test_firmware_in_place_of_its_target_file(slicecheck, tmp_path, name):
+    (tmp_path / name).write_bytes(b"\xd0\x0d\xfe\xed")
+    assert_refused(slicecheck("attack", tmp_path / name), "slicecheck target init")
+
+
 @pytest.mark.parametrize(
     ("patch", "said"),
     [

@@ -2,6 +2,8 @@ import json
 
 import pytest
 
+from slicecheck.main import COMMANDS, EXTRA_MODULES
+
 
 def doctor(slicecheck, **env):
     done = slicecheck("doctor", "--format", "json", env=env)
@@ -11,7 +13,8 @@ def doctor(slicecheck, **env):
 @pytest.fixture
 def base_install(tmp_path):
     """An environment in which the extras cannot be imported and no emulator is on PATH."""
-    (tmp_path / "sitecustomize.py").write_text("import sys; sys.modules.update(elftools=None, ziglang=None)")
+    absent = dict.fromkeys(name for names in EXTRA_MODULES.values() for name in names)
+    (tmp_path / "sitecustomize.py").write_text(f"import sys; sys.modules.update({absent})")
     return {"PYTHONPATH": tmp_path, "PATH": tmp_path}
 
 
@@ -40,6 +43,11 @@ def test_a_base_install_is_healthy_and_learns_how_to_get_the_rest(slicecheck, ba
     code, results = doctor(slicecheck, **base_install)
     assert (code, results["attacks"]["status"], results["qemu"]["status"]) == (0, "skip", "skip")
     assert "pip install '.[attacks]'" in results["attacks"]["message"]
+
+
+@pytest.mark.parametrize("name", [name for name, entry in COMMANDS.items() if not entry.extra])
+def test_a_base_command_loads_without_the_extras(slicecheck, base_install, name):
+    assert slicecheck(name, "--help", env=base_install).returncode == 0
 
 
 def test_a_command_names_its_missing_extra(slicecheck, base_install):

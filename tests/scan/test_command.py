@@ -77,6 +77,7 @@ def test_a_manifest_sets_the_scope(slicecheck, program, tmp_path, text, code):
     ("text", "cause"),
     [
         ('entries = [{functions = ["leakyy"]}]', "did you mean leaky?"),
+        ('entries = [{functions = ["gone", "leaky", "moved"]}, {functions = ["old"]}]', "2 more: moved, old"),
         ('entries = [{functions = ["leaky"], registers = ["x0"]}]', "x0"),
         ('entries = [{functions = ["leaky"], arguments = [6]}]', "argument 6"),
         ('boundaries = ["absent"]', "absent"),

@@ -10,7 +10,7 @@ from slicecheck.main import EXTRA_MODULES, install_advice, missing_modules
 from slicecheck.report.model import Result, Status, report
 from slicecheck.report.output import finish, report_options
 from slicecheck_attacks.errors import MachineError
-from slicecheck_attacks.machines import emulator, fvp
+from slicecheck_attacks.machines import emulator
 
 QEMUS = {"qemu": "qemu-system-riscv64", "qemu-arm": "qemu-system-aarch64", "qemu-x86": "qemu-system-x86_64"}
 OPENSBI = Path("/usr/lib/riscv64-linux-gnu/opensbi/generic/fw_dynamic.bin")
@@ -40,6 +40,8 @@ def _qemu(name: str, when_absent: Status) -> Result:
 
 def _fvp() -> Result:
     """Only one target needs it, and nothing can install it."""
+    from slicecheck_attacks.machines import fvp  # It needs the extra.
+
     try:
         path = fvp.find()
     except MachineError as error:
@@ -66,7 +68,8 @@ def command(output_format: str, output: Path | None) -> None:
       slicecheck doctor
     """
     # Someone who only verifies evidence has no use for an emulator.
-    when_absent: Status = "skip" if missing_modules("attacks") else "inconclusive"
-    emulators = [_qemu(name, when_absent) for name in QEMUS]
-    results = [_base(), *map(_extra, EXTRA_MODULES), *emulators, _fvp(), _opensbi(when_absent)]
+    attacks = not missing_modules("attacks")
+    when_absent: Status = "inconclusive" if attacks else "skip"
+    emulators = [_qemu(name, when_absent) for name in QEMUS] + ([_fvp()] if attacks else [])
+    results = [_base(), *map(_extra, EXTRA_MODULES), *emulators, _opensbi(when_absent)]
     finish(report("doctor", results), output_format, output)
