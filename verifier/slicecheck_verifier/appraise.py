@@ -8,12 +8,13 @@ from slicecheck_verifier.chain import authenticate
 from slicecheck_verifier.claims import CHALLENGE_SIZE, Claims
 from slicecheck_verifier.errors import MalformedError, VerifierError
 from slicecheck_verifier.formats import read_evidence
+from slicecheck_verifier.formats.evidence import Evidence
 from slicecheck_verifier.formats.platform_cache import PlatformCache
-from slicecheck_verifier.isolation.confinement import check_isolation
 from slicecheck_verifier.policy.model import Policy
 from slicecheck_verifier.reason import Reason, mismatch
-from slicecheck_verifier.rules import nearest
-from slicecheck_verifier.rules.platform import check_platform, check_release, check_revocations
+from slicecheck_verifier.rules import approval
+from slicecheck_verifier.rules.findings import Findings, findings_of
+from slicecheck_verifier.rules.platform import check_release, check_revocations
 from slicecheck_verifier.rules.prototype import check_unattested
 from slicecheck_verifier.rules.validity import anchor_in_force
 from slicecheck_verifier.rules.workload import check_workload
@@ -65,7 +66,8 @@ def appraise(
         return Appraisal((Reason("format", str(error)),))
 
     claims = evidence.claims
-    anchor = authenticate(evidence, policy.anchors_for(claims.platform.instance_id), cache)
+    anchors = policy.index.anchors(claims.platform.instance_id, names_its_key=evidence.names_its_key)
+    anchor = authenticate(evidence, anchors, cache)
     now = now or datetime.now(UTC)
     if not isinstance(anchor, list):
         anchor = anchor_in_force(policy, anchor, claims.platform, now)
@@ -76,12 +78,25 @@ def appraise(
     if challenge is not None and challenge != claims.guest.challenge:
         reasons.append(mismatch("nonce", challenge, claims.guest.challenge))
     reasons += check_revocations(policy.revoked, claims, anchor.key)
-    reasons += check_platform(policy.platform, claims.platform)
+    found = _findings(evidence, policy, cache)
+    reasons += found.platform
     if claims.guest.prototype:
         firmware, wrong_firmware = None, list(check_unattested(policy))
     else:
-        firmware, wrong_firmware = nearest("firmware", policy.firmware, check_release, claims, now)
-    workload, wrong_workload = nearest("workload", policy.workloads, check_workload, claims, now)
-    reasons += wrong_firmware + wrong_workload
-    reasons += check_isolation(policy.platform, claims)
+        firmware, wrong_firmware = approval(
+            "firmware", found.releases, policy.firmware, check_release, claims, now
+        )
+    workload, wrong_workload = approval(
+        "workload", found.workloads, policy.workloads, check_workload, claims, now
+    )
+    reasons += *wrong_firmware, *wrong_workload, *found.isolation
     return Appraisal(tuple(reasons), claims, anchor.name, firmware, workload)
+
+
+def _findings(authentic: Evidence, policy: Policy, cache: PlatformCache | None) -> Findings:
+    if cache is None or authentic.lasting is None:
+        return findings_of(policy, authentic.claims)
+    if (found := cache.findings(authentic.lasting, policy.identity)) is None:
+        found = findings_of(policy, authentic.claims)
+        cache.add_slice(authentic, policy.identity, found)
+    return found

@@ -13,7 +13,10 @@ MAX_NAME = 256
 _HEADER = struct.Struct(">10I")
 _WORD = struct.Struct(">I")
 _PROPERTY = struct.Struct(">II")
+_PROPERTY_HEAD = struct.Struct(">III")
 _RESERVATION = struct.Struct(">QQ")
+_BEGINNING, _ENDING = _WORD.pack(BEGIN_NODE), _WORD.pack(END_NODE)
+_PADDING = tuple(bytes(-size % 4) for size in range(4))
 
 
 class DeviceTreeError(ValueError):
@@ -69,7 +72,7 @@ def wide_cells(*values: int) -> bytes:
 
 
 def strings(*values: str) -> bytes:
-    return b"".join(value.encode() + b"\0" for value in values)
+    return "\0".join((*values, "")).encode()
 
 
 def parse(blob: bytes) -> Tree:
@@ -133,25 +136,24 @@ def _parse_nodes(block: bytes, names: bytes) -> Node:
 
 
 def flatten(tree: Tree) -> bytes:
-    nodes, names = bytearray(), bytearray()
-    name_offsets: dict[str, int] = {}
-
-    def padded(data: bytes) -> bytes:
-        return data + bytes(-len(data) % 4)
+    pieces: list[bytes] = []
+    names, name_offsets = bytearray(), dict[str, int]()
 
     def write(name: str, node: Node) -> None:
-        nodes.extend(cells(BEGIN_NODE) + padded(strings(name)))
+        label = name.encode() + b"\0"
+        pieces.extend((_BEGINNING, label, _PADDING[len(label) % 4]))
         for key, value in node.properties.items():
-            if key not in name_offsets:
-                name_offsets[key] = len(names)
-                names.extend(strings(key))
-            nodes.extend(cells(PROPERTY, len(value), name_offsets[key]) + padded(value))
+            if (offset := name_offsets.get(key)) is None:
+                offset = name_offsets[key] = len(names)
+                names.extend(key.encode() + b"\0")
+            size = len(value)
+            pieces.extend((_PROPERTY_HEAD.pack(PROPERTY, size, offset), value, _PADDING[size % 4]))
         for child_name, child in node.children.items():
             write(child_name, child)
-        nodes.extend(cells(END_NODE))
+        pieces.append(_ENDING)
 
     write("", tree.root)
-    nodes.extend(cells(END))
+    nodes = b"".join(pieces) + _WORD.pack(END)
     reserved = b"".join(wide_cells(*entry) for entry in [*tree.reservations, (0, 0)])
     nodes_at = _HEADER.size + len(reserved)
     names_at = nodes_at + len(nodes)

@@ -3,10 +3,10 @@
 docs/results.md explains each claim.
 """
 
-import base64
 import hashlib
 import json
 import warnings
+from functools import cache
 from importlib.metadata import version
 
 import msgspec
@@ -14,6 +14,7 @@ from joserfc import jws
 from joserfc.errors import JoseError
 from joserfc.jwk import ECKey
 
+from slicecheck_sdk.release import to_base64
 from slicecheck_verifier.batch import Verdict
 from slicecheck_verifier.errors import VerifierError
 from slicecheck_verifier.keys import PublicKey
@@ -85,9 +86,8 @@ def _canonical(value: object) -> object:
         case bytes():
             return value.hex()
         case msgspec.Struct():
-            fields = msgspec.structs.fields(value)
-            present = {field.name: getattr(value, field.name) for field in fields}
-            return _canonical({f.name: present[f.name] for f in fields if present[f.name] != f.default})
+            present = {name: getattr(value, name) for name in _defaults(type(value))}
+            return _canonical({k: v for k, v in present.items() if v != _defaults(type(value))[k]})
         case dict():
             return {key: _canonical(value[key]) for key in sorted(value)}
         case frozenset():
@@ -95,6 +95,11 @@ def _canonical(value: object) -> object:
         case tuple() | list():
             return list(map(_canonical, value))
     return msgspec.to_builtins(value)
+
+
+@cache
+def _defaults(table: type[msgspec.Struct]) -> dict[str, object]:
+    return {field.name: field.default for field in msgspec.structs.fields(table)}
 
 
 class ResultSigner:
@@ -146,7 +151,7 @@ class ResultSigner:
             "submods": {"slicecheck": appraisal},
         }
         if nonce is not None:
-            claims["eat_nonce"] = base64.urlsafe_b64encode(nonce).rstrip(b"=").decode()
+            claims["eat_nonce"] = to_base64(nonce)
         return self._sign(json.dumps(claims, separators=(",", ":")).encode())
 
     def _sign(self, payload: bytes) -> str:

@@ -185,7 +185,9 @@ class SliceAttester(Attester):
             parts[st.TREE_PART] = self.tree
             place = [self._tree_address, len(self.tree)]
             derived[st.DEVICE_TREE] = {st.DIGEST: _digest(self.tree), st.PLACE: place}
-        parts[st.SLICE_PART] = self.attestation.sign1(cbor2.dumps(derived | self.guest))
+        # The challenge comes first, as in the firmware's tokens.
+        claims = sorted((derived | self.guest).items(), key=lambda claim: claim[0] != st.CHALLENGE)
+        parts[st.SLICE_PART] = self.attestation.sign1(cbor2.dumps(dict(claims)))
         return cbor2.dumps(cbor2.CBORTag(cbor.TAG_COLLECTION, parts))
 
 

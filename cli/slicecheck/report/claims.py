@@ -1,6 +1,6 @@
 """A token's claims beside what its policy expects, rule by rule. Only the verifier says which rules hold."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 
 from slicecheck_verifier.appraise import Appraisal, appraise
@@ -8,9 +8,8 @@ from slicecheck_verifier.claims import BindingFilter, Claims, Slice
 from slicecheck_verifier.isolation.tree import command_line
 from slicecheck_verifier.policy.model import Policy, Release, Workload
 from slicecheck_verifier.reason import Reason
-from slicecheck_verifier.rules import Entry
+from slicecheck_verifier.rules import Check, Entry, nearest
 from slicecheck_verifier.rules.platform import check_release
-from slicecheck_verifier.rules.validity import check_period
 from slicecheck_verifier.rules.workload import check_workload
 
 Row = tuple[str, list[str], list[str]]
@@ -26,16 +25,9 @@ def _least(value: int | None, unit: str = "") -> list[str]:
 
 
 def _closest(
-    entries: Sequence[Entry],
-    matched: str | None,
-    check: Callable[[Entry, Claims], Iterable[Reason]],
-    claims: Claims,
-    now: datetime,
+    entries: Sequence[Entry], matched: str | None, check: Check[Entry], claims: Claims, now: datetime
 ) -> Entry | None:
-    def distance(entry: Entry) -> tuple[int, int]:
-        return len(list(check(entry, claims))), len(check_period("", entry.name, entry, now))
-
-    return min((entry for entry in entries if matched in (None, entry.name)), key=distance, default=None)
+    return nearest("", (entry for entry in entries if matched in (None, entry.name)), check, claims, now)[0]
 
 
 def _firmware(release: Release, claims: Claims) -> Row:

@@ -22,6 +22,11 @@ def to_be_signed(protected: bytes, payload: bytes) -> bytes:
 
 def read_sign1(data: bytes, name: str) -> tuple[Signed, cbor.Fields]:
     """The signature to check, and the claims under it."""
+    signed, payload = open_sign1(data, name)
+    return signed, cbor.Fields(cbor.decode(payload, name), name)
+
+
+def open_sign1(data: bytes, name: str) -> tuple[Signed, bytes]:
     tag, content = cbor.decode_tagged(data, name)
     if tag != cbor.TAG_SIGN1:
         raise MalformedError(f"{name}: expected COSE_Sign1 (tag {cbor.TAG_SIGN1}), found tag {tag}")
@@ -35,8 +40,7 @@ def read_sign1(data: bytes, name: str) -> tuple[Signed, cbor.Fields]:
         payload = cbor.typed(payload, bytes, f"{name} payload")
     if type(signature) is not bytes or len(signature) != 2 * curve.size:
         signature = cbor.sized(signature, f"{name} signature", (2 * curve.size,))
-    signed = Signed(name, curve, to_be_signed(protected, payload), signature)
-    return signed, cbor.Fields(cbor.decode(payload, name), name)
+    return Signed(name, curve, to_be_signed(protected, payload), signature), payload
 
 
 def _read_header(protected: bytes, where: str) -> Curve:

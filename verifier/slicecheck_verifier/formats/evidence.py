@@ -5,6 +5,9 @@ from msgspec import Struct
 from slicecheck_verifier.claims import Claims, Platform
 from slicecheck_verifier.keys import Curve, PublicKey
 
+Lasting = tuple[bytes, bytes, bytes | None]
+"""A slice token's platform part, its other claims with the challenge cut out, and its device tree."""
+
 
 class Signed(Struct, frozen=True):
     name: str
@@ -46,3 +49,5 @@ class Evidence(Struct, frozen=True):
     """The instance id is derived from the device key, so no other key can have signed."""
     platform_part: PlatformPart | None = None
     """Where `root` came from, in a format whose root is the same in many tokens."""
+    lasting: Lasting | None = None
+    """Tokens in which this is equal make the same claims, but for the challenge."""

@@ -2,6 +2,8 @@
 
 from hashlib import sha256
 
+from msgspec.structs import replace
+
 from slicecheck_sdk.layout import Device, Range, Resources
 from slicecheck_verifier import claims
 from slicecheck_verifier.errors import MalformedError
@@ -29,19 +31,28 @@ BINDING_VCPU = 3
 DEBUG_DISABLED_SINCE_BOOT, DEBUG_STATES = 2, 5
 DIGEST_SIZE, MAX_NAME, MAX_PMP_ENTRIES, GPI_LIMIT = 32, 31, 64, 16
 CORE_LIMIT = 1 << 32  # A device tree names a core in one cell.
+# A map of 11 or 12 claims that starts with the challenge, as the encoder and any canonical one write it.
+_CHALLENGE_FIRST = b"\xab\x0a\x58\x40", b"\xac\x0a\x58\x40"
+_CHALLENGE_BYTES = slice(4, 4 + claims.CHALLENGE_SIZE)
 
 
 def read(parts: Fields, cache: PlatformCache | None = None) -> Evidence:
     parts.only(PLATFORM_PART, SLICE_PART, TREE_PART)
-    platform_part = parts.get(PLATFORM_PART, bytes)
+    platform_part, blob = parts.get(PLATFORM_PART, bytes), parts.optional(TREE_PART, bytes)
+    signed, payload = _opened(parts.get(SLICE_PART, bytes), "slice part")
+    lasting = None
+    if payload.startswith(_CHALLENGE_FIRST):
+        lasting = platform_part, payload[: _CHALLENGE_BYTES.start] + payload[_CHALLENGE_BYTES.stop :], blob
+        if cache is not None and (earlier := cache.earlier(lasting)):
+            return _renewed(earlier, payload[_CHALLENGE_BYTES], signed)
     platform = (cache and cache.part(FORMAT, platform_part)) or _platform(platform_part)
     key = cose.read_point(platform.vouches_for, "attestation key")
-    signed, fields = _part(parts.get(SLICE_PART, bytes), "slice part", SLICE_PROFILE)
+    fields = _claims(payload, "slice part", SLICE_PROFILE)
     fields.only(PROFILE, CHALLENGE, *range(PLATFORM_DIGEST, FILTERS - 1, -1))
     bindings = [
         Binding("platform part", fields.sized(PLATFORM_DIGEST, DIGEST_SIZE), sha256(platform_part).digest())
     ]
-    if tree := _device_tree(fields, parts.optional(TREE_PART, bytes)):
+    if tree := _device_tree(fields, blob):
         bindings.append(Binding("device tree", tree.digest, sha256(tree.blob).digest()))
     guest = claims.Guest(
         SLICE_PROFILE,
@@ -60,21 +71,39 @@ def read(parts: Fields, cache: PlatformCache | None = None) -> Evidence:
     )
     found = claims.Claims(FORMAT, key, platform.claims, guest)
     return Evidence(
-        found, platform.signed, ((key, signed),), tuple(bindings), names_its_key=True, platform_part=platform
+        found,
+        platform.signed,
+        ((key, signed),),
+        tuple(bindings),
+        names_its_key=True,
+        platform_part=platform,
+        lasting=lasting,
     )
 
 
-def _part(data: bytes, name: str, profile: str) -> tuple[Signed, Fields]:
-    signed, fields = cose.read_sign1(data, name)
-    if (found := fields.get(PROFILE, str)) != profile:
-        raise MalformedError(f"{name}: expected profile {profile!r}, found {found!r}")
+def _renewed(earlier: Evidence, challenge: bytes, signed: Signed) -> Evidence:
+    ((key, _),) = earlier.delegated
+    found = replace(earlier.claims, guest=replace(earlier.claims.guest, challenge=challenge))
+    return replace(earlier, claims=found, delegated=((key, signed),))
+
+
+def _opened(data: bytes, name: str) -> tuple[Signed, bytes]:
+    signed, payload = cose.open_sign1(data, name)
     if signed.curve is not P256:
         raise MalformedError(f"{name}: expected a signature on {P256.name}, found {signed.curve.name}")
-    return signed, fields
+    return signed, payload
+
+
+def _claims(payload: bytes, name: str, profile: str) -> Fields:
+    fields = Fields(cbor.decode(payload, name), name)
+    if (found := fields.get(PROFILE, str)) != profile:
+        raise MalformedError(f"{name}: expected profile {profile!r}, found {found!r}")
+    return fields
 
 
 def _platform(data: bytes) -> PlatformPart:
-    signed, fields = _part(data, "platform part", PLATFORM_PROFILE)
+    signed, payload = _opened(data, "platform part")
+    fields = _claims(payload, "platform part", PLATFORM_PROFILE)
     fields.only(PROFILE, INSTANCE_ID, DEBUG, BOOT_ID, *range(FIRMWARE, ATTESTATION_KEY - 1, -1))
     platform = claims.Platform(
         PLATFORM_PROFILE,

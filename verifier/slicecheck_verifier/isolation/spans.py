@@ -14,7 +14,7 @@ class Spans:
     def __init__(self, ranges: Iterable[Range]) -> None:
         # Starts and ends alternate, so an address is inside when an odd number of edges is at or below it.
         self._edges: list[int] = []
-        for base, end in sorted((span.base, span.end) for span in ranges):
+        for base, end in sorted([(span.base, span.base + span.size) for span in ranges]):
             if self._edges and base <= self._edges[-1]:
                 self._edges[-1] = max(self._edges[-1], end)
             else:

@@ -13,6 +13,7 @@ from slicecheck_sdk.layout import Device, Range
 from slicecheck_sdk.release import SECRET_NAME
 from slicecheck_verifier.claims import Lifecycle
 from slicecheck_verifier.keys import PublicKey
+from slicecheck_verifier.policy.index import Index
 from slicecheck_verifier.policy.versions import version_order
 
 Name = Annotated[str, Meta(min_length=1)]
@@ -259,16 +260,10 @@ class Policy(Tables, frozen=True, dict=True):
                 )
 
     @cached_property
-    def _anchors_by_instance(self) -> dict[bytes, list[TrustAnchor]]:
-        index: dict[bytes, list[TrustAnchor]] = {}
-        for anchor in self.trust_anchors:
-            index.setdefault(anchor.instance_id or anchor.key.instance_id, []).append(anchor)
-        return index
+    def identity(self) -> object:
+        """Stands for this policy in a cache, without keeping it alive."""
+        return object()
 
     @cached_property
-    def _anchors_for_any_instance(self) -> list[TrustAnchor]:
-        return [anchor for anchor in self.trust_anchors if anchor.instance_id is None]
-
-    def anchors_for(self, instance_id: bytes) -> list[TrustAnchor]:
-        """The anchors that name this machine, or failing that the ones that name none."""
-        return self._anchors_by_instance.get(instance_id) or self._anchors_for_any_instance
+    def index(self) -> Index:
+        return Index(self)

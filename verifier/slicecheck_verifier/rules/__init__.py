@@ -1,7 +1,9 @@
 """The policy's rules. Each yields the reasons for which authentic claims fail it."""
 
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
+from itertools import islice
 from typing import TypeVar
 
 from slicecheck_verifier.claims import Claims
@@ -10,26 +12,42 @@ from slicecheck_verifier.reason import Reason
 from slicecheck_verifier.rules.validity import check_period
 
 Entry = TypeVar("Entry", Release, Workload)
+Check = Callable[[Entry, Claims], Iterable[Reason]]
+
+
+def matching(entries: Iterable[Entry], check: Check[Entry], claims: Claims) -> tuple[Entry, ...]:
+    """Those that the claims match in full, whatever their period. One reason is enough to pass over one."""
+    return tuple([entry for entry in entries if next(iter(check(entry, claims)), None) is None])
 
 
 def nearest(
+    kind: str, entries: Iterable[Entry], check: Check[Entry], claims: Claims, now: datetime
+) -> tuple[Entry | None, list[Reason]]:
+    """The first entry that differs least from the claims, and how it differs."""
+    best, why = None, [Reason(kind, f"the policy approves no {kind}")]
+    least = sys.maxsize - 1, 0
+    for entry in entries:
+        reasons = list(islice(check(entry, claims), least[0] + 1))
+        lapsed = check_period(kind, entry.name, entry, now)
+        if (distance := (len(reasons), len(lapsed))) < least:
+            best, why, least = entry, reasons + lapsed, distance
+    return best, why
+
+
+def approval(
     kind: str,
+    matches: Iterable[Entry],
     entries: Sequence[Entry],
-    check: Callable[[Entry, Claims], Iterable[Reason]],
+    check: Check[Entry],
     claims: Claims,
     now: datetime,
 ) -> tuple[str | None, list[Reason]]:
-    """The name of the first entry that the claims match in full, or else how the nearest one differs."""
-    for entry in entries:
-        # One reason is enough to pass over an entry. The rest matter only if none matches.
-        if next(iter(check(entry, claims)), None) is None and not check_period(kind, entry.name, entry, now):
+    """The name of the first of `matches` that is in force, or else how the nearest of `entries` differs."""
+    for entry in matches:
+        if not check_period(kind, entry.name, entry, now):
             return entry.name, []
-    misses = []
-    for entry in entries:
-        reasons, lapsed = list(check(entry, claims)), check_period(kind, entry.name, entry, now)
-        misses.append(((len(reasons), len(lapsed)), entry.name, reasons + lapsed))
-    if not misses:
-        return None, [Reason(kind, f"the policy approves no {kind}")]
-    _, name, reasons = min(misses, key=lambda miss: miss[0])
-    note = f" (nearest {kind}: {name})" if len(entries) > 1 else ""
+    miss, reasons = nearest(kind, entries, check, claims, now)
+    if miss and not reasons:
+        return miss.name, []
+    note = f" (nearest {kind}: {miss.name})" if miss and len(entries) > 1 else ""
     return None, [Reason(reason.rule, reason.message + note) for reason in reasons]

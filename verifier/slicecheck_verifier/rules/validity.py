@@ -23,7 +23,7 @@ def anchor_in_force(
     """The anchor whose key signed, or a renewal of it, or why the key is not trusted now."""
     if not (reasons := _check_anchor(signer, platform, now)):
         return signer
-    for anchor in policy.anchors_for(platform.instance_id):
+    for anchor in policy.index.anchors(platform.instance_id):
         same = anchor.key == signer.key and anchor.instance_id in (None, platform.instance_id)
         if same and not _check_anchor(anchor, platform, now):
             return anchor
