@@ -149,6 +149,12 @@ def test_a_domain_may_lie_just_above_the_firmware(slicecheck, tree, drafted):
     assert with_status(attacked(slicecheck, path, "pmp.foreign-store"), "pass")
 
 
+def test_opensbi_as_an_elf_file_is_refused(slicecheck, tree, opensbi):
+    dtb = tree({"a": domain([0, 1], {B: FULL})})
+    done = slicecheck("target", "init", dtb, "--firmware", opensbi.with_suffix(".elf"))
+    assert (done.returncode, "fw_dynamic.bin" in done.stderr) == (2, True)
+
+
 def test_ram_may_be_anywhere(slicecheck, tree, drafted):
     moved = "&{/memory@80000000} { reg = <0x10 0 0 0x4000000>; };"
     dtb = tree({"a": domain([0, 1], {(0x10_0100_0000, 24): FULL})}, more=moved)

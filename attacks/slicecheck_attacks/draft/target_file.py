@@ -36,6 +36,9 @@ def from_tree(tree: Path, firmware: Path, machine: str | None, cpu: str, folder:
     firmware_size = firmware.stat().st_size
     if not firmware_size:
         raise TargetError(f"{firmware} is empty")
+    with firmware.open("rb") as image:
+        if image.read(4) == b"\x7fELF":
+            raise TargetError(f"{firmware} is an ELF file: give OpenSBI's flat image, fw_dynamic.bin")
     with opensbi_bindings.blaming(tree):
         root = opensbi_bindings.read_tree(tree).root
         instances, found = opensbi_bindings.instances(root), board.read(root)
