@@ -98,6 +98,7 @@ def try_libraries(session: nox.Session, *pins: str) -> None:
     """The demo, and the tests that lean on the libraries. With arguments, pytest on those instead."""
     session.install("--editable", ".[dev]", *pins)
     session.run("pip", "check")
+    session.run("ln", "-sf", TOOLS / "arc", session.bin, external=True)
     session.run("slicecheck", "demo")
     session.run("pytest", *(session.posargs or LIBRARY_TESTS))
 
