@@ -1,4 +1,4 @@
-"""A slice that attests again is not read or proved again. Nothing may ride on that, or on the policy's index."""
+"""A slice that attests again is not proved again. No false pass may ride on that, or on a policy index."""
 
 from datetime import UTC, datetime, timedelta
 from functools import cache
