@@ -3,6 +3,7 @@
 import http.client
 import json
 import os
+import shlex
 import shutil
 import signal
 import subprocess
@@ -34,6 +35,18 @@ def eventually(condition):
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.02)
     return found
+
+
+class Guard:
+    """Signals a process, or a group, if this one dies first: no fixture is torn down after kill -9."""
+
+    def __init__(self, name, pid):
+        command = ["sh", "-c", f"read _; kill -s {name} -- {pid}"]
+        self._shell = subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True)
+
+    def dismiss(self):
+        with self._shell:
+            self._shell.kill()
 
 
 def token_for(attester, nonce):
@@ -86,6 +99,7 @@ class Service:
             start_new_session=True,
             env=os.environ | WITH_BYTECODE,
         )
+        self._guard = Guard("KILL", f"-{self.process.pid}")
 
     def ready(self):
         eventually(lambda: self.events("listening")[self._starts :] or self.process.poll() is not None)
@@ -97,6 +111,7 @@ class Service:
     def kill(self):
         with suppress(ProcessLookupError):
             os.killpg(self.process.pid, signal.SIGKILL)
+        self._guard.dismiss()
         self.process.wait()
 
     def __enter__(self):
@@ -186,10 +201,13 @@ def postgresql(programs):
             run("pg_ctl", "-l", f"{folder}/log", "-m", mode, "-o", f"-k {folder} -h '' -p 5432", verb)
 
         run("initdb", "--no-sync", "--no-locale", "--encoding=UTF8", "--auth=trust", "--username=slicecheck")
-        control("start")
+        pid_file = Path(folder, "data/postmaster.pid")
+        guard = Guard("QUIT", f"$(head -n 1 {shlex.quote(str(pid_file))})")
         try:
-            pid = int(Path(folder, "data/postmaster.pid").read_text().split()[0])
+            control("start")
+            pid = int(pid_file.read_text().split()[0])
             yield Server(f"postgresql://slicecheck@/postgres?host={folder}&port=5432", pid, control)
         finally:
-            if Path(folder, "data/postmaster.pid").exists():
+            guard.dismiss()
+            if pid_file.exists():
                 control("stop", "immediate")  # Nothing here is worth a checkpoint.

@@ -15,12 +15,13 @@ from slicecheck_attacks import target as targets
 from slicecheck_attacks.attack import Attack
 from slicecheck_attacks.build import cache
 from slicecheck_attacks.build.mutants import Mutant
-from slicecheck_attacks.errors import TargetError
 from slicecheck_attacks.layout import Table
 from slicecheck_attacks.rig import Case, Rig, Settings
 from slicecheck_attacks.runner import AttackResult
 from slicecheck_attacks.serial_target import over_serial
-from slicecheck_attacks.typed_files import read_text
+from slicecheck_attacks.typed_files import blaming, read_tables
+from slicecheck_sdk.typed_files import parse_json
+from slicecheck_sdk.whole_files import write_whole
 
 
 class Replay(Table, frozen=True):
@@ -60,16 +61,18 @@ def save(
     content = msgspec.json.format(msgspec.json.encode(replay)) + b"\n"
     name = re.sub(r"[^\w.-]", "_", f"{target.path.stem}.{replay.attack}.{cache.digest([content])[:8]}.json")
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / name).write_bytes(content)
+    write_whole(folder / name, content)
     return folder / name
+
+
+def read(path: Path) -> Replay:
+    with blaming(f"{path} is not a replay file"):
+        return read_tables(path, Replay, parse_json)
 
 
 def load(path: Path) -> tuple[Replay, Rig, Attack]:
     """Builds the firmware as it is now, with the saved mutant if there is one."""
-    try:
-        replay = msgspec.json.decode(read_text(path), type=Replay)
-    except (msgspec.MsgspecError, RecursionError) as error:
-        raise TargetError(f"{path} is not a replay file: {error}") from error
+    replay = read(path)
     folder = path.resolve().parent
     target = targets.load(
         replay.target if replay.target in targets.built_in_names() else str(folder / replay.target)

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 
+from slicecheck.extras import install_advice, missing_modules
 from slicecheck.gate.changes import compared
-from slicecheck.main import install_advice, missing_modules
 from slicecheck.report.attacks import attack_result, mutant_result, underlying
 from slicecheck.report.claims import comparison
 from slicecheck.report.layouts import layouts
@@ -19,6 +19,7 @@ from slicecheck_attacks.machines import qemu
 from slicecheck_attacks.platforms.verbs import Creates
 from slicecheck_attacks.rig import Booted, Rig
 from slicecheck_attacks.tenant import Tenant
+from slicecheck_sdk.whole_files import write_whole
 from slicecheck_verifier.policy.files import policy_text
 
 TARGET = "core-slicing"
@@ -88,9 +89,9 @@ def _attest(booted: Booted, out: Path | None) -> Iterator[Result]:
     tenant = Tenant(booted, guest)
     token = tenant.token()
     if out:
-        (out / "token.cbor").write_bytes(token)
-        (out / "nonce.hex").write_text(tenant.nonce.hex() + "\n")
-        (out / "policy.toml").write_text(policy_text(tenant.policy), encoding="utf-8")
+        write_whole(out / "token.cbor", token)
+        write_whole(out / "nonce.hex", tenant.nonce.hex() + "\n")
+        write_whole(out / "policy.toml", policy_text(tenant.policy))
 
     appraisal = tenant.appraise(token)
     if appraisal.passed:

@@ -1,11 +1,14 @@
 """The only place where results and errors become exit codes."""
 
+import errno
 from enum import IntEnum
 
 from slicecheck.report.model import Status
 from slicecheck_attacks.errors import HarnessError, TargetError
 from slicecheck_scan.errors import ScanError
 from slicecheck_verifier.errors import VerifierError
+
+DISK_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO)
 
 
 class Exit(IntEnum):
@@ -29,7 +32,10 @@ def for_error(error: Exception) -> tuple[Exit, str]:
     if isinstance(error, UsageError | VerifierError | TargetError | ScanError):
         return Exit.USAGE, str(error)
     if isinstance(error, OSError) and error.filename is not None:
-        return Exit.USAGE, f"{error.filename}: {error.strerror}"
+        code = Exit.INCONCLUSIVE if error.errno in DISK_FAULTS else Exit.USAGE
+        return code, f"{error.filename}: {error.strerror}"
+    if type(error).__name__ == "BrokenProcessPool":  # By name, since its module is slow to import.
+        return Exit.INCONCLUSIVE, "a worker process died before it had finished"
     if isinstance(error, HarnessError | OSError):
         return Exit.INCONCLUSIVE, str(error)
     return Exit.INCONCLUSIVE, f"internal error: {error!r} (set SLICECHECK_DEBUG=1 for a traceback)"

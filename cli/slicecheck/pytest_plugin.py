@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from slicecheck_attacks.session import Session
 
 OLDEST_PYTEST = 8
+ATTACKS = "slicecheck_attacks"
 
 
 class Breached(pytest.fail.Exception):  # type: ignore[name-defined,misc]
@@ -27,6 +28,32 @@ class Breached(pytest.fail.Exception):  # type: ignore[name-defined,misc]
 
 class Inconclusive(pytest.fail.Exception):  # type: ignore[name-defined,misc]
     """Nothing was shown either way."""
+
+
+class _Skips:
+    """Fails a run whose attacks all skipped. It goes by the reports, which xdist passes on."""
+
+    def __init__(self) -> None:
+        self._ran = self._skipped = False
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if ATTACKS in report.keywords:
+            skipped = report.skipped and not hasattr(report, "wasxfail")
+            self._skipped |= skipped
+            self._ran |= report.when == "call" and not skipped
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        if self._skipped and not self._ran and session.exitstatus == pytest.ExitCode.OK:
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+        if self._skipped and not self._ran:
+            terminalreporter.write_line("slicecheck: every attack was skipped, which is not a pass", red=True)
+
+
+def pytest_itemcollected(item: pytest.Item) -> None:
+    if {"slicecheck_attack", "slicecheck_session"} & set(getattr(item, "fixturenames", ())):
+        item.keywords[ATTACKS] = True
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -45,12 +72,13 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers", "slicecheck(*targets, only=(), mutant=None): what the slicecheck_ fixtures boot and run"
     )
+    config.pluginmanager.register(_Skips())
 
 
 def _require_the_harness() -> None:
     if int(pytest.__version__.partition(".")[0]) < OLDEST_PYTEST:
         raise Inconclusive(f"this test needs pytest {OLDEST_PYTEST} or later", pytrace=False)
-    from slicecheck.main import install_advice, missing_modules
+    from slicecheck.extras import install_advice, missing_modules
 
     if missing_modules("attacks"):
         raise Inconclusive(f"this test needs the extra `attacks`: {install_advice('attacks')}", pytrace=False)

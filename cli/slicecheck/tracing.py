@@ -10,6 +10,7 @@ from slicecheck.report.model import Report, Result, report
 from slicecheck_attacks.rig import Rig
 from slicecheck_attacks.stub_trace import MAGIC, StubTrace
 from slicecheck_attacks.target import Target
+from slicecheck_sdk.whole_files import write_whole
 
 
 def check(path: Path, target: Target, output: Path | None) -> None:
@@ -34,7 +35,7 @@ def save(stub: StubTrace, path: Path, whole: Report) -> Report:
     """Writes the file, and gives the report with what it holds."""
     stub.unfinished = [r.id for r in whole.results if r.details.get("verdict") == "inconclusive"]
     subject = whole.results[0].subject
-    path.write_text(stub.text(), encoding="utf-8")
+    write_whole(path, stub.text())
     details = whole.details | {
         "stubs": {subject: {"ran": stub.ran, "functions": stub.total}},
         "notes": [f"residual stub: {stub.summary}; they are listed in {path}"],

@@ -1,6 +1,5 @@
 """Baselines: what a scan found, in terms that survive recompiling and relinking."""
 
-import os
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -11,7 +10,8 @@ import msgspec
 from slicecheck_scan.errors import ScanError
 from slicecheck_scan.findings import Finding, Gap, Scan
 from slicecheck_scan.names import plain_name, plain_shape
-from slicecheck_scan.typed_files import read_text
+from slicecheck_sdk.typed_files import parse_json, read_text
+from slicecheck_sdk.whole_files import write_whole
 
 VERSION = 1
 LIMIT_MIB = 64
@@ -76,12 +76,12 @@ def pair(names: Sequence[str], records: Sequence[Record]) -> list[Record | None]
 
 
 def read(path: Path) -> list[Record]:
-    text = read_text(path, LIMIT_MIB)
     try:
-        if (version := msgspec.json.decode(text, type=_Header).version) != VERSION:
+        document = parse_json(read_text(path, LIMIT_MIB))
+        if (version := msgspec.convert(document, _Header).version) != VERSION:
             raise ScanError(f"{path} is a baseline of version {version}, and only {VERSION} is known")
-        return msgspec.json.decode(text, type=_File).programs
-    except (msgspec.DecodeError, RecursionError) as error:
+        return msgspec.convert(document, _File).programs
+    except (ValueError, msgspec.ValidationError) as error:
         raise ScanError(f"{path} is not a baseline ({error}): write one with --write-baseline") from error
 
 
@@ -99,10 +99,4 @@ def check_replaceable(path: Path) -> None:
 
 def write(path: Path, records: list[Record]) -> None:
     """Sorted and indented, so that a change to it can be reviewed."""
-    path = path.resolve()
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        draft.write_bytes(msgspec.json.format(msgspec.json.encode(_File(VERSION, records))) + b"\n")
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    write_whole(path, msgspec.json.format(msgspec.json.encode(_File(VERSION, records))) + b"\n")

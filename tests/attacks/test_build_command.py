@@ -6,11 +6,14 @@ import signal
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
 from harness import processes_with
+from serving import eventually
+from slicecheck_attacks.build import cache
 
 TARGET = """version = 1
 isa = "riscv64"
@@ -167,3 +170,40 @@ def test_an_interrupted_build_leaves_nothing_behind(tree, tmp_path):
     assert run.returncode == 130
     assert not processes_with(f"{tmp_path}/began")
     assert not list(tmp_path.glob("cache/**/main.c"))
+
+
+def test_a_killed_build_leaves_no_compiler_to_spoil_the_next(build, tree, tmp_path):
+    (tree / "compile").write_text(f"#!/bin/sh\nprintf half\ntouch {tmp_path}/began\nsleep 600\n")
+    (tmp_path / "target.toml").write_text(f"{TARGET}build = 'make {tmp_path}/began= && true'")
+    command = [Path(sys.executable).with_name("slicecheck"), "build", tmp_path / "target.toml"]
+    with subprocess.Popen(command, env=os.environ | {"SLICECHECK_CACHE": str(tree / ".cache")}) as run:
+        eventually((tmp_path / "began").exists)
+        assert processes_with(f"make\0{tmp_path}/began")
+        run.kill()
+    eventually(lambda: not processes_with(f"{tmp_path}/began"))
+    (tree / "compile").write_text("#!/bin/sh\ncat main.c limit.h\n")
+    assert image_of(build()) == "main\ntight\n"
+
+
+def test_two_runs_share_a_cache(slicecheck, tree, tmp_path):
+    (tmp_path / "target.toml").write_text(f"{TARGET}build = 'sleep 0.3; make'")
+    (tmp_path / "mine.patch").write_text(PATCH)
+
+    def built(options):
+        env = {"SLICECHECK_CACHE": tmp_path / "cache"}
+        return image_of(slicecheck("build", "target.toml", *options, cwd=tmp_path, env=env))
+
+    with ThreadPoolExecutor() as pool:
+        assert list(pool.map(built, [(), ("--mutant", "mine.patch")])) == ["main\ntight\n", "main\nloose\n"]
+
+
+def test_what_met_a_full_disk_is_not_kept(tmp_path, monkeypatch):
+    monkeypatch.setenv("SLICECHECK_CACHE", str(tmp_path))
+
+    def torn(out):
+        (out / "image").write_text("ha")
+        Path("/dev/full").write_text("lf")
+
+    with pytest.raises(OSError, match="No space"):
+        cache.folder("file", ["image"], torn)
+    assert not list(tmp_path.glob("file/*"))

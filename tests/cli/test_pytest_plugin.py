@@ -102,6 +102,25 @@ def test_options_choose_the_target_and_mutant_under_xdist(pytester, qemu):
     pytester.runpytest_subprocess("-n2", *options).assert_outcomes(failed=1, skipped=1)
 
 
+@pytest.mark.parametrize("options", [(), ("-n1",)])
+def test_a_run_whose_attacks_all_skip_is_not_green(pytester, options):
+    pytester.makepyfile(
+        "import pytest\ndef test_other(): pass\n"
+        "@pytest.mark.slicecheck('core-slicing', only='gpt.sweep')\ndef test(slicecheck_attack): pass"
+    )
+    result = pytester.runpytest_subprocess(*options)
+    result.assert_outcomes(passed=1, skipped=1)
+    assert (result.ret, "every attack was skipped" in result.stdout.str()) == (1, True)
+
+
+def test_a_skip_beside_a_contained_attack_is_green(pytester, qemu):
+    pytester.makepyfile(
+        "import pytest\n@pytest.mark.slicecheck('core-slicing', only=['gpt.sweep', 'pmp.foreign-load'])\n"
+        "def test(slicecheck_attack): pass"
+    )
+    assert pytester.runpytest_subprocess().ret == 0
+
+
 def test_without_an_emulator_nothing_passes(pytester, monkeypatch):
     monkeypatch.setenv("PATH", str(pytester.path))
     source = """

@@ -99,12 +99,11 @@ def test_a_wrong_command_line_loses_nothing(slicecheck, project, options, cause)
     assert before == {path: path.read_bytes() for path in project.iterdir()}
 
 
-@pytest.mark.parametrize("lost", ["token.cbor", "policy.toml", "nonce.hex"])
+@pytest.mark.parametrize("lost", ["token.cbor", "policy.toml", "nonce.hex", "slicecheck.toml"])
 def test_a_run_that_stops_early_leaves_no_earlier_pass_behind(slicecheck, project, lost):
     (project / "slicecheck.toml").write_text(ONE + VERIFY)
     reports = [project / "junit.xml", project / "report.txt"]
-    for report in reports:
-        report.write_text("pass")
+    assert slicecheck("gate", "--report=junit=junit.xml", "--output=report.txt", cwd=project).returncode == 0
     (project / lost).unlink()
     refusal(slicecheck("gate", "--report=junit=junit.xml", "--output=report.txt", cwd=project))
     assert [report.read_text() for report in reports] == ["", ""]

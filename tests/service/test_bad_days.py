@@ -1,12 +1,18 @@
 """Floods, outages and lost replies."""
 
 import os
+import resource
+import shutil
 import signal
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 from sqlalchemy import inspect
 
 import serving
+from harness import processes_with
 from serving import NEW_SESSION, Service, eventually, granting, token_for
 from slicecheck_sdk import fetch_result, release, sealing
 from slicecheck_sdk.errors import UnreachableError
@@ -81,6 +87,50 @@ def test_an_outage_releases_nothing_and_ends_by_itself(postgresql, attester, pol
             own.control("start")
             assert service.call("POST", offer.path, body).status == 200
             assert service.fetch(attester, "disk") == b"key"
+
+
+def test_a_killed_test_run_leaves_no_service_and_no_database(postgresql, policy, tmp_path):
+    program = """if True:
+        import serving, sys
+        with serving.postgresql(serving.postgresql_programs()) as own, serving.Service(*sys.argv[1:]) as one:
+            print(own.url.split("host=")[1].partition("&")[0], one.ready().url, flush=True)
+            input()
+    """
+    command, folder = (
+        [sys.executable, "-c", program, policy, tmp_path / "state"],
+        Path(serving.__file__).parent,
+    )
+    with subprocess.Popen(
+        command, cwd=folder, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+    ) as run:
+        data = run.stdout.readline().split()[0]
+        assert processes_with(data)
+        run.kill()
+    eventually(lambda: not processes_with(data) and not processes_with(str(policy)))
+    shutil.rmtree(data, ignore_errors=True)
+
+
+def test_workers_end_with_a_killed_service(policy, tmp_path):
+    with Service(policy, tmp_path / "state", "--workers", 2) as service:
+        service.ready().open()
+        service.process.kill()
+        eventually(lambda: not processes_with(str(policy)))
+
+
+def test_a_full_disk_releases_nothing_that_is_not_logged(attester, policy, tmp_path):
+    vault = open_state(tmp_path / "state")
+    vault.add_secret("disk", b"key")
+    vault.database.close()
+    with Service(policy, tmp_path / "state") as service:
+        offer, point = service.ready().offer(), sealing.public_point(sealing.new_key())
+        token = token_for(attester, release.challenge(offer.nonce, point, "disk", service.identity))
+        worker, unlimited = service.events("worker started")[0]["pid"], resource.RLIM_INFINITY
+        resource.prlimit(worker, resource.RLIMIT_FSIZE, (1, unlimited))
+        assert service.call("POST", offer.path, release.Request("disk", point, token).encode()).status == 503
+        resource.prlimit(worker, resource.RLIMIT_FSIZE, (unlimited, unlimited))
+        assert service.fetch(attester, "disk") == b"key"
+        assert [entry.verdict for entry in audit.entries(vault.database)] == ["pass"]
+        vault.database.close()
 
 
 def test_an_empty_database_does_not_give_a_master_key_a_new_identity(new_database, tmp_path):

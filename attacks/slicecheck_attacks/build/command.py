@@ -4,23 +4,22 @@ import fcntl
 import os
 import re
 import shutil
-import signal
-import subprocess
 import sysconfig
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from slicecheck_attacks.build import cache, tree
 from slicecheck_attacks.build.toolchain import Sources
 from slicecheck_attacks.errors import BuildError, TargetError
-from slicecheck_attacks.machines.process import DIE_WITH_PARENT
+from slicecheck_attacks.machines.group import Group
 from slicecheck_attacks.target import Target
 
 POLL_SECONDS = 0.01
 QUOTED_LENGTH = 300
+OUTPUT_BYTES = 32 << 20
 ERROR_LINE = re.compile(r"\berror\b ?[:\[]|\*\*\*|not found|undefined reference", re.IGNORECASE)
 # One time for every build of a run, so that __DATE__ does not make a mutant look as if it changed the binary.
 BUILD_TIME = str(int(time.time()))
@@ -103,29 +102,15 @@ def _environment(target: Target, copy: Path) -> dict[str, str]:
 def _run(target: Target, copy: Path, cancelled: threading.Event) -> None:
     spec = target.file.firmware
     deadline = time.monotonic() + spec.build_timeout
-    with os.fdopen(os.memfd_create("log"), "r+b") as log:
-        child = subprocess.Popen(
-            [*DIE_WITH_PARENT, "/bin/sh", "-ec", str(spec.build)],
-            cwd=copy,
-            env=_environment(target, copy),
-            stdin=subprocess.DEVNULL,
-            stdout=log,
-            stderr=log,
-            start_new_session=True,
-        )
-        try:
-            while (status := child.poll()) is None and time.monotonic() < deadline:
-                if cancelled.wait(POLL_SECONDS):
-                    raise BuildError("interrupted")
-        finally:
-            with suppress(ProcessLookupError):
-                os.killpg(child.pid, signal.SIGKILL)
-            child.wait()
+    with closing(Group(["/bin/sh", "-ec", str(spec.build)], copy, env=_environment(target, copy))) as group:
+        while (status := group.leader.poll()) is None and time.monotonic() < deadline:
+            group.trim_output(OUTPUT_BYTES)
+            if cancelled.wait(POLL_SECONDS):
+                raise BuildError("interrupted")
         if status == 0:
             return
-        log.seek(0)
-        output = log.read()
+        output = group.output(OUTPUT_BYTES)
     lines = output.decode(errors="replace").strip().splitlines() or ["it printed nothing"]
     said = next(filter(ERROR_LINE.search, lines), lines[-1]).strip()[:QUOTED_LENGTH]
     how = f"failed with status {status}" if status else f"took over build_timeout ({spec.build_timeout:g} s)"
-    raise BuildError(f"`{spec.build}` {how}: {said} (its whole output is in {keep('build.log', output)})")
+    raise BuildError(f"`{spec.build}` {how}: {said} (its output is in {keep('build.log', output)})")

@@ -4,7 +4,7 @@ import socket
 import tempfile
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from slicecheck_attacks.errors import MachineError, TargetError
@@ -62,8 +62,11 @@ class Board:
             command = [word.replace("{contents}", folder) for word in (*spec.reset, *plan.arguments)]
             cwd, timeout = self._target.path.parent, self._target.file.machine.timeout
             reset = process.Process(command, cwd, timeout, self._cancelled, name="the reset command")
-            with closing(reset):
+            try:
                 reset.wait(reset.succeeded, "the reset command to end")
+            finally:
+                # One that worked may have left a program that keeps the board running.
+                reset.close(spare_survivors=reset.succeeded())
 
     def close(self) -> None:
         self._resources.close()

@@ -1,17 +1,13 @@
 """Starts an emulator so that nothing is left behind, however the harness ends."""
 
-import os
-import signal
-import subprocess
 import threading
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from slicecheck_attacks.errors import MachineError, PoweredOff
+from slicecheck_attacks.machines.group import Group
 
-# The kernel ends the emulator even if the harness is killed outright.
-DIE_WITH_PARENT = ("setpriv", "--pdeathsig", "KILL")
 OUTPUT_BYTES = 1 << 16
 POLL_SECONDS = 0.00005
 LONGEST_POLL_SECONDS = 0.01
@@ -28,33 +24,18 @@ class Process:
         name: str = "QEMU",
     ) -> None:
         self._timeout, self._cancelled, self._name = timeout, cancelled, name
-        self._log = os.fdopen(os.memfd_create("log"), "r+b")
-        try:
-            self._child = subprocess.Popen(
-                [*DIE_WITH_PARENT, *command],
-                stdin=subprocess.DEVNULL,
-                stdout=self._log,
-                stderr=self._log,
-                pass_fds=fds,
-                cwd=cwd,
-                start_new_session=True,
-            )
-        except FileNotFoundError as error:
-            raise MachineError(f"{error.filename} was not found: install util-linux") from error
+        self._group = Group(command, cwd, fds)
+        self._child = self._group.leader
 
-    def close(self) -> None:
-        if self._child.returncode is None:
-            # The whole group, in case the emulator is a script that started another program.
-            os.killpg(self._child.pid, signal.SIGKILL)
-            self._child.wait()
-        self._log.close()
+    def close(self, spare_survivors: bool = False) -> None:
+        self._group.close(spare_survivors)
 
     def succeeded(self) -> bool:
         return self._child.poll() == 0
 
     def output(self) -> str:
         """The start of what it has printed."""
-        return os.pread(self._log.fileno(), OUTPUT_BYTES, 0).decode(errors="replace")
+        return self._group.output(OUTPUT_BYTES).decode(errors="replace")
 
     def check_alive(self) -> None:
         if (status := self._child.poll()) is not None:
@@ -66,6 +47,7 @@ class Process:
 
     def wait(self, condition: Callable[[], object], what: str) -> None:
         def met() -> object:
+            self._group.trim_output(OUTPUT_BYTES)
             ended = self._child.poll() is not None
             if not (result := condition()) and ended:
                 self.check_alive()

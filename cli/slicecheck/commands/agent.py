@@ -9,6 +9,7 @@ import click
 from slicecheck.report.escaping import printable
 from slicecheck_attacks import agent_export
 from slicecheck_attacks import target as targets
+from slicecheck_sdk.whole_files import write_whole
 
 
 @click.command()
@@ -36,7 +37,7 @@ def command(target_name: str, out: Path, output_format: str) -> None:
     records = []
     for domain, image, address, memory in exports:
         path = out / f"{quote(domain.name, safe='@,+')}.bin"
-        path.write_bytes(image)
+        write_whole(path, image)
         records.append(
             {
                 "domain": domain.name,

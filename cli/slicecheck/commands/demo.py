@@ -8,6 +8,7 @@ from slicecheck import demo
 from slicecheck.report import html
 from slicecheck.report.output import finish, progress, report_options
 from slicecheck_attacks.build import cache
+from slicecheck_sdk.whole_files import write_whole
 
 
 @click.command()
@@ -30,7 +31,7 @@ def command(out: Path | None, output_format: str, output: Path | None) -> None:
         out.mkdir(parents=True, exist_ok=True)
     report = demo.run(out)
     page = (out or cache.root()) / "report.html"
-    page.write_text("\n".join(html.lines(report)) + "\n", encoding="utf-8")
+    write_whole(page, "\n".join(html.lines(report)) + "\n")
     if out:
         progress(f"left token.cbor, nonce.hex and policy.toml in {out}")
     progress(f"to see the whole run, open {page.resolve().as_uri()}")

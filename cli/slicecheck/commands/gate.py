@@ -14,16 +14,18 @@ from slicecheck.gate import changes, jobs, starter
 from slicecheck.gate import file as gate_file
 from slicecheck.gate.judge import judge
 from slicecheck.report import merge
-from slicecheck.report.output import RENDERERS, finish, progress, report_options
+from slicecheck.report.output import FORMATS, finish, progress, report_options
+from slicecheck_sdk.whole_files import write_whole
+from slicecheck_verifier.workers import usable_cores
 
 # Each job spreads over the cores by itself, and a starved emulator times out.
-AT_ONCE = min(max(os.cpu_count() or 1, 2), 4)
+AT_ONCE = min(max(usable_cores(), 2), 4)
 
 
 def _further_report(text: str) -> tuple[str, Path]:
     name, _, file = text.partition("=")
-    if name not in RENDERERS or not file:
-        raise ValueError(f"expected FORMAT=FILE with one of {', '.join(RENDERERS)}, found {text!r}")
+    if name not in FORMATS or not file:
+        raise ValueError(f"expected FORMAT=FILE with one of {', '.join(FORMATS)}, found {text!r}")
     if file == "-":
         raise ValueError("for standard output, use --format")
     path = Path(file)
@@ -110,9 +112,6 @@ def command(
     earlier = merge.read(compare) if compare else None
     outputs = [*filter(None, [output]), *(destination for _, destination in further)]
     _spare([path, *filter(None, [compare]), *jobs.inputs(gate, path.parent)], outputs)
-    # If this run stops early, CI must not publish an earlier run's pass.
-    for earlier_report in filter(Path.is_file, outputs):
-        earlier_report.write_bytes(b"")
 
     planned = jobs.plan(gate, path.parent)
     commands = [processes.Command(str(job), job.arguments(), job.place) for job in planned]
@@ -123,7 +122,7 @@ def command(
         report = changes.compared(report, earlier)
     if targets:
         if text := starter.text(outcomes):
-            path.write_text(text, encoding="utf-8")
+            write_whole(path, text)
         progress(f"wrote {path}" if text else f"{path} was not written, since a check ran nothing to pin")
     for name, destination in further:
         with suppress(click.exceptions.Exit):

@@ -6,28 +6,21 @@ from pathlib import Path
 import click
 
 from slicecheck.exits import UsageError
+from slicecheck.options import FILE, moment
 from slicecheck.report.output import progress
+from slicecheck_sdk.whole_files import write_whole
 from slicecheck_verifier.corim.publish import Fleet, publish
 from slicecheck_verifier.policy.files import MAX_FILE_SIZE, load_tables, read_limited
 
 SIGNED_CORIM_START = b"\xd2\x84"
-FILE = click.Path(dir_okay=False, path_type=Path)
-
-
-def _moment(text: str) -> datetime:
-    try:
-        moment = datetime.fromisoformat(text)
-    except ValueError:
-        raise ValueError(f"expected a time such as 2030-06-30 or 2030-06-30T12:00Z, found {text!r}") from None
-    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 
 @click.command()
 @click.argument("fleet", type=FILE)
 @click.option("--signing-key", required=True, type=FILE, help="Your P-256 or P-384 private key, in PEM.")
 @click.option("--issuer", required=True, metavar="NAME", help="Who you are, for the CoRIM's header.")
-@click.option("--not-after", required=True, type=_moment, metavar="TIME", help="When it expires (UTC).")
-@click.option("--not-before", type=_moment, metavar="TIME", help="When it starts to hold (UTC).")
+@click.option("--not-after", required=True, type=moment, metavar="TIME", help="When it expires (UTC).")
+@click.option("--not-before", type=moment, metavar="TIME", help="When it starts to hold (UTC).")
 @click.option("--output", required=True, type=FILE, help="The CoRIM to write, or to replace.")
 def command(
     fleet: Path,
@@ -58,6 +51,6 @@ def command(
     )
     if len(corim) > MAX_FILE_SIZE:
         raise UsageError(f"a policy reads at most {MAX_FILE_SIZE >> 20} MiB of CoRIM: split {fleet}")
-    output.write_bytes(corim)
+    write_whole(output, corim)
     counts = f"device keys: {len(tables.trust_anchors)}, releases: {len(tables.firmware)}"
     progress(f"wrote {output} ({counts}), valid until {not_after.isoformat()}")

@@ -6,10 +6,10 @@ import click
 
 from slicecheck import exits
 from slicecheck.commands.doctor import OPENSBI
+from slicecheck.options import FILE
 from slicecheck.report.output import progress
 from slicecheck_attacks.draft import target_file
-
-FILE = click.Path(dir_okay=False, path_type=Path)
+from slicecheck_sdk.whole_files import write_whole
 
 
 @click.group()
@@ -42,7 +42,7 @@ def init(dtb: Path, firmware: Path, machine: str | None, cpu: str, output: Path 
         raise exits.UsageError(f"{output} exists, and may hold your edits: remove it or name another file")
     draft = target_file.from_tree(dtb, firmware, machine, cpu, output.parent if output else None)
     if output:
-        output.write_bytes(draft.text.encode())
+        write_whole(output, draft.text)
     else:
         click.echo(draft.text.encode(), nl=False)
     for note in draft.notes:

@@ -15,6 +15,7 @@ from slicecheck.exits import UsageError
 from slicecheck.report.advice import for_rejection
 from slicecheck.report.model import Result, Status, report
 from slicecheck.report.output import finish, report_options, ticker
+from slicecheck_sdk.whole_files import writing
 from slicecheck_verifier.appraise import appraise, challenge_for
 from slicecheck_verifier.batch import Judged, Verdict, condense, cross_check
 from slicecheck_verifier.claims import PROTOTYPE
@@ -139,9 +140,9 @@ def _write_signed(
     def sign(index: int) -> str:
         return signer.sign(verdicts[index], nonce=nonce, now=now, subject=paths[index])
 
-    with ear.open("w", encoding="ascii") as file, closing(spread(sign, range(len(paths)))) as signed:
+    with writing(ear) as file, closing(spread(sign, range(len(paths)))) as signed:
         for line in signed:
-            file.write(line + "\n")
+            file.write(f"{line}\n".encode())
             tick("results signed")
 
 

@@ -13,6 +13,7 @@ from slicecheck.matrix import execute, plan
 from slicecheck.matrix.plan import Job
 from slicecheck.report.model import Report, report
 from slicecheck.report.output import render
+from slicecheck_sdk.whole_files import write_whole
 
 RUN_VARIABLES = ("GITHUB_RUN_ID", "CI_PIPELINE_ID")
 OUR_REPORT = re.compile(r"matrix(-\d+-of-\d+)?\.json")
@@ -82,5 +83,5 @@ def perform(
         digest = plan.digest(selected, options.run)
         details["shard"] = {"index": options.index, "count": options.count, "plan": digest}
     whole = report("attack", ran.results, details)
-    options.file.write_text("\n".join([*render(whole, "json"), ""]), encoding="utf-8")
+    write_whole(options.file, "\n".join([*render(whole, "json"), ""]))
     return Finished(mine, whole, options.file, len(mine) < possible)

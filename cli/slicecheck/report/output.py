@@ -6,7 +6,7 @@ import itertools
 import os
 import time
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn, TypeVar, cast
 
@@ -15,6 +15,7 @@ import click
 from slicecheck import exits
 from slicecheck.report.escaping import printable
 from slicecheck.report.model import Report
+from slicecheck_sdk.whole_files import writing
 
 Command = TypeVar("Command", bound=Callable[..., object])
 
@@ -90,12 +91,25 @@ def report_options(command: Command) -> Command:
     return formats(output(verbose(cast(Command, guarded))))
 
 
+def _pages(lines: Iterator[str]) -> Iterator[str]:
+    while some := list(itertools.islice(lines, LINES_PER_WRITE)):
+        yield "\n".join(some)
+
+
+def show(lines: Iterator[str]) -> None:
+    """To standard output, many at a time, since each write is flushed."""
+    for text in _pages(lines):
+        click.echo(text, color=False if os.environ.get("NO_COLOR") else None)
+
+
 def finish(report: Report, output_format: str, output: Path | None, verbose: bool = False) -> NoReturn:
     """Write the report and exit with its code."""
     lines = render(report, output_format, verbose or is_verbose())
-    with output.open("w", encoding="utf-8") if output else nullcontext() as file:
-        while some := list(itertools.islice(lines, LINES_PER_WRITE)):
-            click.echo("\n".join(some), file, color=False if output or os.environ.get("NO_COLOR") else None)
+    if output:
+        with writing(output) as file:
+            file.writelines(f"{click.unstyle(text)}\n".encode() for text in _pages(lines))
+    else:
+        show(lines)
     raise click.exceptions.Exit(exits.for_status(report.status))
 
 
