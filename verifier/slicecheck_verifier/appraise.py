@@ -87,7 +87,7 @@ def appraise(
             "firmware", found.releases, policy.firmware, check_release, claims, now
         )
     workload, wrong_workload = approval(
-        "workload", found.workloads, policy.workloads, check_workload, claims, now
+        "workload", found.workloads, policy.workloads, check_workload, claims, now, found.alike
     )
     reasons += *wrong_firmware, *wrong_workload, *found.isolation
     return Appraisal(tuple(reasons), claims, anchor.name, firmware, workload)

@@ -10,14 +10,13 @@ from functools import cache
 from importlib.metadata import version
 
 import msgspec
-from joserfc import jws
 from joserfc.errors import JoseError
 from joserfc.jwk import ECKey
 
 from slicecheck_sdk.release import to_base64
 from slicecheck_verifier.batch import Verdict
 from slicecheck_verifier.errors import VerifierError
-from slicecheck_verifier.keys import PublicKey
+from slicecheck_verifier.keys import PrivateKey, PublicKey
 from slicecheck_verifier.policy.model import Policy
 
 PROFILE = "tag:github.com,2023:veraison/ear"
@@ -102,28 +101,37 @@ def _defaults(table: type[msgspec.Struct]) -> dict[str, object]:
     return {field.name: field.default for field in msgspec.structs.fields(table)}
 
 
+def public_jwk(key: ECKey) -> dict[str, str]:
+    public = {name: str(key.dict_value[name]) for name in ("kty", "crv", "x", "y")}
+    return public | {"alg": ALGORITHMS[key.curve_name], "kid": key.thumbprint()}
+
+
 class ResultSigner:
     """Signs the results of one policy. `key` is a private P-256 or P-384 key as PEM, DER or JWK."""
 
     def __init__(self, key: bytes, policy: Policy) -> None:
         try:
             with warnings.catch_warnings(action="ignore"):
-                self._key = ECKey.import_key(json.loads(key) if b'"kty"' in key else key)
-            if not self._key.is_private:
+                imported = ECKey.import_key(json.loads(key) if b'"kty"' in key else key)
+            if not imported.is_private:
                 raise VerifierError("results are signed with a private key, and this one is public")
-            self._header = {"alg": ALGORITHMS[self._key.curve_name], "kid": self._key.thumbprint()}
-            self._sign(b"{}")  # A JWK may forbid signing, which is better found out now.
+            self._public = public_jwk(imported)
+            imported.check_key_op("sign")
+            imported.check_use("sig")
+            imported.check_alg(self._public["alg"])
+            self._key = PrivateKey(imported.as_der(private=True))
         except (JoseError, ValueError, TypeError, KeyError, AttributeError) as error:
             raise VerifierError(
                 "expected an unencrypted private P-256 or P-384 signing key as PEM, DER or JWK"
             ) from error
+        header = {"typ": "JWT", "alg": self._public["alg"], "kid": self._public["kid"]}
+        self._header = to_base64(msgspec.json.encode(header))
         self.policy_id = policy_id(policy)
         self._verifier = {"build": f"slicecheck {version('slicecheck')}", "developer": "slicecheck"}
 
     def public_jwk(self) -> dict[str, object]:
         """What a relying party checks results with."""
-        public = self._key.as_dict(private=False)
-        return {**{name: public[name] for name in ("kty", "crv", "x", "y")}, **self._header}
+        return dict(self._public)
 
     def sign(self, verdict: Verdict, *, nonce: bytes | None, now: float, subject: str | None = None) -> str:
         """A JWT. `nonce` is the one that the appraisal was given, and `now` is in seconds since 1970."""
@@ -152,8 +160,5 @@ class ResultSigner:
         }
         if nonce is not None:
             claims["eat_nonce"] = to_base64(nonce)
-        return self._sign(json.dumps(claims, separators=(",", ":")).encode())
-
-    def _sign(self, payload: bytes) -> str:
-        header = {"typ": "JWT", **self._header}
-        return jws.serialize_compact(header, payload, self._key, algorithms=[header["alg"]])
+        signed = f"{self._header}.{to_base64(json.dumps(claims, separators=(',', ':')).encode())}"
+        return f"{signed}.{to_base64(self._key.sign(signed.encode()))}"

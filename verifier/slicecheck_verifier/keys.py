@@ -1,11 +1,11 @@
-"""ECDSA public keys. AWS-LC does the arithmetic."""
+"""ECDSA keys. AWS-LC does the arithmetic."""
 
 import binascii
 import hashlib
 import re
 from typing import NamedTuple
 
-from awscrt.crypto import EC, ECRawSignature
+from awscrt.crypto import EC, ECExportFormat, ECRawSignature
 
 from slicecheck_verifier.errors import VerifierError
 
@@ -80,6 +80,20 @@ class PublicKey:
             return False
         encoded = EC.encode_raw_signature(ECRawSignature(signature[:size], signature[size:]))
         return bool(self._native.verify(hashlib.new(self.curve.hash_name, message).digest(), encoded))
+
+
+class PrivateKey:
+    """A P-256 or P-384 key pair, or its unencrypted PKCS #8 in DER."""
+
+    def __init__(self, pair: "EC | bytes") -> None:
+        self._native = EC.new_key_from_der_data(pair) if isinstance(pair, bytes) else pair
+        self.public = read_key(self._native.export_key(ECExportFormat.SPKI))
+
+    def sign(self, message: bytes) -> bytes:
+        """r then s, as COSE and JOSE both write them."""
+        curve = self.public.curve
+        signature = self._native.sign(hashlib.new(curve.hash_name, message).digest())
+        return bytes(EC.decode_der_signature_to_padded_pair(signature, curve.size))
 
 
 def read_key(data: bytes) -> PublicKey:

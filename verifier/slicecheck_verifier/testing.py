@@ -10,7 +10,7 @@ from typing import Any
 
 import cbor2
 import msgspec
-from awscrt.crypto import EC, ECExportFormat, ECType
+from awscrt.crypto import EC, ECType
 
 from slicecheck_sdk.layout import Device, Range, Resources
 from slicecheck_verifier.appraise import challenge_for
@@ -18,7 +18,7 @@ from slicecheck_verifier.claims import REGISTER_COUNT, SOFTWARE_ATTESTER, GptFil
 from slicecheck_verifier.formats import cbor, cca, cose, prototype
 from slicecheck_verifier.formats import slice_token as st
 from slicecheck_verifier.isolation import gpt, pmp
-from slicecheck_verifier.keys import P256, P384, Curve, read_key
+from slicecheck_verifier.keys import P256, P384, Curve, PrivateKey
 from slicecheck_verifier.policy.draft import draft_policy
 from slicecheck_verifier.policy.model import Policy
 from slicecheck_verifier.slice_tree import describe
@@ -35,22 +35,14 @@ def _digest(data: bytes) -> bytes:
     return hashlib.sha256(data).digest()
 
 
-class Signer:
+class Signer(PrivateKey):
     """A fresh key pair."""
 
     def __init__(self, curve: Curve = P256) -> None:
-        self._pair = EC.new_generate(ECType.P_256 if curve is P256 else ECType.P_384)
-        self.public = read_key(self._pair.export_key(ECExportFormat.SPKI))
-
-    def sign(self, message: bytes) -> bytes:
-        curve = self.public.curve
-        signature = self._pair.sign(hashlib.new(curve.hash_name, message).digest())
-        return bytes(EC.decode_der_signature_to_padded_pair(signature, curve.size))
+        super().__init__(EC.new_generate(ECType.P_256 if curve is P256 else ECType.P_384))
 
     def sign1(self, payload: bytes) -> bytes:
-        header = cbor2.dumps({cose.HEADER_ALGORITHM: self.public.curve.cose_algorithm})
-        signature = self.sign(cose.to_be_signed(header, payload))
-        return cbor2.dumps(cbor2.CBORTag(cbor.TAG_SIGN1, [header, {}, payload, signature]))
+        return cose.write_sign1(self, payload)
 
 
 def slice_resources(

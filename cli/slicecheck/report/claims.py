@@ -9,6 +9,7 @@ from slicecheck_verifier.isolation.tree import command_line
 from slicecheck_verifier.policy.model import Policy, Release, Workload
 from slicecheck_verifier.reason import Reason
 from slicecheck_verifier.rules import Check, Entry, nearest
+from slicecheck_verifier.rules.findings import findings_of
 from slicecheck_verifier.rules.platform import check_release
 from slicecheck_verifier.rules.workload import check_workload
 
@@ -85,11 +86,14 @@ def _rows(
         [] if guest.prototype else [platform.lifecycle],
     )
     yield "security-version", _least(policy.platform.min_security_version), _text(platform.security_version)
-    if not guest.prototype and (
-        release := _closest(policy.firmware, matched.firmware, check_release, claims, now)
-    ):
+    found = findings_of(policy, claims)
+    releases, workloads = (
+        found.releases or policy.firmware,
+        found.workloads or found.alike or policy.workloads,
+    )
+    if not guest.prototype and (release := _closest(releases, matched.firmware, check_release, claims, now)):
         yield _firmware(release, claims)
-    if workload := _closest(policy.workloads, matched.workload, check_workload, claims, now):
+    if workload := _closest(workloads, matched.workload, check_workload, claims, now):
         yield "kernel", _text(workload.kernel), _text(guest.prototype and guest.prototype.kernel)
         yield "rim", _text(workload.rim), _text(guest.rim)
         yield "personalisation", _text(workload.personalisation), _text(guest.personalisation)

@@ -7,16 +7,16 @@ from typing import Literal
 import cbor2
 from cbor2 import CBORTag
 from cryptography.exceptions import UnsupportedAlgorithm
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec, utils
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import ec
 
 from slicecheck_verifier.corim import wire
 from slicecheck_verifier.errors import VerifierError
-from slicecheck_verifier.formats.cose import to_be_signed
-from slicecheck_verifier.keys import P256, P384
+from slicecheck_verifier.formats.cose import write_sign1
+from slicecheck_verifier.keys import PrivateKey
 from slicecheck_verifier.policy.model import ComponentPin, Digest, Release, Table, TrustAnchor
 
-_SUITES = {"secp256r1": (P256, hashes.SHA256()), "secp384r1": (P384, hashes.SHA384())}
+_CURVES = ec.SECP256R1, ec.SECP384R1
 
 
 class Fleet(Table, frozen=True):
@@ -60,7 +60,13 @@ def publish(
         wire.CORIM_VALIDITY: validity,
     }
     meta = {wire.META_SIGNER: {wire.SIGNER_NAME: issuer}, wire.META_VALIDITY: validity}
-    return _signed(_encode(CBORTag(wire.TAG_CORIM, corim)), _encode(meta), _signing_key(private_key))
+    key = _signing_key(private_key)
+    header = {
+        wire.HEADER_CONTENT_TYPE: wire.CONTENT_TYPES[0],
+        wire.HEADER_KEY_ID: hashlib.sha256(key.public.point).digest(),
+        wire.HEADER_META: _encode(meta),
+    }
+    return write_sign1(key, _encode(CBORTag(wire.TAG_CORIM, corim)), header)
 
 
 def _encode(value: object) -> bytes:
@@ -105,28 +111,12 @@ def _values(pin: ComponentPin) -> dict[int, object]:
     return values
 
 
-def _signing_key(pem: bytes) -> ec.EllipticCurvePrivateKey:
+def _signing_key(pem: bytes) -> PrivateKey:
     try:
         key = serialization.load_pem_private_key(pem, None)
     except (TypeError, ValueError, UnsupportedAlgorithm):
         key = None
-    if not isinstance(key, ec.EllipticCurvePrivateKey) or key.curve.name not in _SUITES:
+    if not isinstance(key, ec.EllipticCurvePrivateKey) or not isinstance(key.curve, _CURVES):
         raise VerifierError("the signing key must be a P-256 or P-384 private key in PEM, without a password")
-    return key
-
-
-def _signed(payload: bytes, meta: bytes, key: ec.EllipticCurvePrivateKey) -> bytes:
-    curve, digest = _SUITES[key.curve.name]
-    point = key.public_key().public_bytes(
-        serialization.Encoding.X962, serialization.PublicFormat.UncompressedPoint
-    )
-    header = {
-        wire.HEADER_ALGORITHM: curve.cose_algorithm,
-        wire.HEADER_CONTENT_TYPE: wire.CONTENT_TYPES[0],
-        wire.HEADER_KEY_ID: hashlib.sha256(point).digest(),
-        wire.HEADER_META: meta,
-    }
-    protected = _encode(header)
-    pair = utils.decode_dss_signature(key.sign(to_be_signed(protected, payload), ec.ECDSA(digest)))
-    signature = b"".join(half.to_bytes(curve.size) for half in pair)
-    return _encode(CBORTag(wire.TAG_SIGN1, [protected, {}, payload, signature]))
+    form = serialization.Encoding.DER, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    return PrivateKey(key.private_bytes(*form))

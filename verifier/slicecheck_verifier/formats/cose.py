@@ -1,11 +1,13 @@
 """COSE_Sign1 and COSE_Key (RFC 9052), for ES256 and ES384."""
 
+from collections.abc import Mapping
+
 import cbor2
 
 from slicecheck_verifier.errors import MalformedError
 from slicecheck_verifier.formats import cbor
 from slicecheck_verifier.formats.evidence import Signed
-from slicecheck_verifier.keys import CURVES, UNCOMPRESSED, Curve, PublicKey
+from slicecheck_verifier.keys import CURVES, UNCOMPRESSED, Curve, PrivateKey, PublicKey
 
 HEADER_ALGORITHM, HEADER_CRITICAL = 1, 2
 KEY_TYPE, KEY_ALGORITHM, KEY_CURVE, KEY_X, KEY_Y = 1, 3, -1, -2, -3
@@ -18,6 +20,14 @@ _BY_CURVE = {curve.cose_curve: curve for curve in CURVES}
 
 def to_be_signed(protected: bytes, payload: bytes) -> bytes:
     return cbor2.dumps(["Signature1", protected, b"", payload])
+
+
+def write_sign1(key: PrivateKey, payload: bytes, header: Mapping[int, object] | None = None) -> bytes:
+    """`header` is protected, and gets the algorithm added."""
+    fields = {HEADER_ALGORITHM: key.public.curve.cose_algorithm, **(header or {})}
+    protected = cbor2.dumps(fields, canonical=True)
+    signature = key.sign(to_be_signed(protected, payload))
+    return cbor2.dumps(cbor2.CBORTag(cbor.TAG_SIGN1, [protected, {}, payload, signature]))
 
 
 def read_sign1(data: bytes, name: str) -> tuple[Signed, cbor.Fields]:

@@ -23,7 +23,7 @@ def matching(entries: Iterable[Entry], check: Check[Entry], claims: Claims) -> t
 def nearest(
     kind: str, entries: Iterable[Entry], check: Check[Entry], claims: Claims, now: datetime
 ) -> tuple[Entry | None, list[Reason]]:
-    """The first entry that differs least from the claims, and how it differs."""
+    """The first entry that differs least from the claims, and how. Give matches or misses, never a mix."""
     best, why = None, [Reason(kind, f"the policy approves no {kind}")]
     least = sys.maxsize - 1, 0
     for entry in entries:
@@ -31,22 +31,25 @@ def nearest(
         lapsed = check_period(kind, entry.name, entry, now)
         if (distance := (len(reasons), len(lapsed))) < least:
             best, why, least = entry, reasons + lapsed, distance
+        if least <= (1, 0):  # No miss can be nearer.
+            break
     return best, why
 
 
 def approval(
     kind: str,
-    matches: Iterable[Entry],
+    matches: Sequence[Entry],
     entries: Sequence[Entry],
     check: Check[Entry],
     claims: Claims,
     now: datetime,
+    alike: Sequence[Entry] = (),
 ) -> tuple[str | None, list[Reason]]:
-    """The name of the first of `matches` that is in force, or else how the nearest of `entries` differs."""
+    """The name of the first of `matches` that is in force, or else how the nearest entry differs."""
     for entry in matches:
         if not check_period(kind, entry.name, entry, now):
             return entry.name, []
-    miss, reasons = nearest(kind, entries, check, claims, now)
+    miss, reasons = nearest(kind, matches or alike or entries, check, claims, now)
     if miss and not reasons:
         return miss.name, []
     note = f" (nearest {kind}: {miss.name})" if miss and len(entries) > 1 else ""

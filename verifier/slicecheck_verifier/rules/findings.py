@@ -17,6 +17,8 @@ class Findings(Struct, frozen=True):
     releases: tuple[Release, ...]
     workloads: tuple[Workload, ...]
     """These two hold the entries that match in all but their period, in the policy's order."""
+    alike: list[Workload]
+    """The workloads with the guest's measurements, which are nearer to it than any other."""
 
 
 def findings_of(policy: Policy, claims: Claims) -> Findings:
@@ -26,9 +28,11 @@ def findings_of(policy: Policy, claims: Claims) -> Findings:
     else:
         measured = frozenset([guest.prototype.kernel if guest.prototype else guest.rim or b""])
     firmware = frozenset([component.digest for component in claims.platform.firmware])
+    alike = policy.index.workloads(measured)
     return Findings(
         tuple(check_platform(policy.platform, claims.platform)),
         tuple(check_isolation(policy.platform, claims)),
         matching(policy.index.releases(firmware), check_release, claims),
-        matching(policy.index.workloads(measured), check_workload, claims),
+        matching(alike, check_workload, claims),
+        alike,
     )

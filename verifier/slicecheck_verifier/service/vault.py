@@ -9,7 +9,6 @@ from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePrivateKey
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
-from joserfc.jwk import ECKey
 from sqlalchemy import Connection, bindparam, delete, func, inspect, select
 
 from slicecheck_sdk import release, sealing
@@ -23,9 +22,12 @@ _IV_SIZE = 12
 _NAMED = select(secrets.c.name, secrets.c.sealed).where(secrets.c.name.in_(bindparam("names")))
 
 
-def public_jwk(signing_key: bytes) -> dict[str, object]:
-    key = ECKey.import_key(signing_key)
-    return {**key.as_dict(private=False), "alg": "ES256", "kid": key.thumbprint()}
+def public_jwk(signing_key: bytes) -> dict[str, str]:
+    from joserfc.jwk import ECKey  # Slow to import, and most commands show no key.
+
+    from slicecheck_verifier import ear
+
+    return ear.public_jwk(ECKey.import_key(signing_key))
 
 
 def holds_keys(database: Database) -> bool:
