@@ -1,7 +1,6 @@
 """The entry point: finds the command, and turns any error into one line and an exit code."""
 
 import importlib
-import importlib.util
 import os
 import signal
 import sys
@@ -11,6 +10,7 @@ import click
 from click.shell_completion import CompletionItem
 
 from slicecheck import exits
+from slicecheck.extras import install_advice, missing_modules
 from slicecheck.report import earlier
 from slicecheck.report.escaping import printable
 
@@ -44,28 +44,6 @@ COMMANDS = {
     "report": Entry("Merge JSON reports, and write them in any format."),
     "completion": Entry("Print a completion script for bash, zsh or fish."),
 }
-EXTRA_MODULES = {
-    "attacks": ("elftools", "platformdirs", "qemu", "serial", "unidiff", "ziglang"),
-    "scan": ("elftools", "pypcode"),
-    "server": (
-        "alembic",
-        "httptools",
-        "prometheus_client",
-        "psycopg",
-        "sqlalchemy",
-        "starlette",
-        "uvicorn",
-        "uvloop",
-    ),
-}
-
-
-def install_advice(extra: str) -> str:
-    return f"in a clone, run pip install '.[{extra}]'"
-
-
-def missing_modules(extra: str) -> list[str]:
-    return [name for name in EXTRA_MODULES[extra] if importlib.util.find_spec(name) is None]
 
 
 class LazyGroup(click.Group):

@@ -2,7 +2,8 @@ import json
 
 import pytest
 
-from slicecheck.main import COMMANDS, EXTRA_MODULES
+from slicecheck.extras import EXTRA_MODULES
+from slicecheck.main import COMMANDS
 
 
 def doctor(slicecheck, **env):

@@ -208,6 +208,7 @@ def test_secrets_are_not_lost_by_accident(tmp_path):
 def test_the_migrations_make_the_schema(pair):
     with pair.vault.database.transaction() as connection:
         assert compare_metadata(MigrationContext.configure(connection), schema.metadata) == []
+        assert MigrationContext.configure(connection).get_current_revision() == schema.REVISION
 
 
 def test_the_log_is_paged_and_filtered(pair, monkeypatch):

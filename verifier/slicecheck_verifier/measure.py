@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from hashlib import sha256
+from pathlib import Path
 from typing import NamedTuple
 
 from slicecheck_sdk.layout import Range
@@ -11,16 +12,34 @@ from slicecheck_verifier.keys import PublicKey, read_key
 from slicecheck_verifier.policy import model
 from slicecheck_verifier.policy.model import DeviceWindow, Digest, Policy
 
+BLOCK_SIZE = 1 << 18
+
+
+class Measured(NamedTuple):
+    """Stands for bytes that need not be held in memory."""
+
+    digest: Digest
+    size: int
+
+
+def measure_file(path: Path) -> Measured:
+    digest, size = sha256(), 0
+    with path.open("rb") as file:  # It may be a pipe, which has no size to ask for.
+        while block := file.read(BLOCK_SIZE):
+            digest.update(block)
+            size += len(block)
+    return Measured(Digest(digest.digest()), size)
+
 
 class GuestImage(NamedTuple):
     name: str
-    data: bytes
+    data: bytes | Measured
     """Exactly the bytes that the loader copies."""
     offset: int = 0
     """From the base of the slice's first memory range."""
 
 
-def measure_firmware(name: str, components: Mapping[str, bytes]) -> model.Release:
+def measure_firmware(name: str, components: Mapping[str, bytes | Measured]) -> model.Release:
     """`components` maps each name to exactly the bytes that the machine measures."""
     if not components:
         raise VerifierError("a firmware release needs at least one component")
@@ -41,7 +60,7 @@ def measure_workload(
     """Raises VerifierError for a layout that no slice could have."""
     try:
         command_line.encode()  # An argument that is not UTF-8 cannot go into a policy.
-        places = [Range(image.offset, len(image.data)) for image in images]
+        places = [Range(image.offset, _size(image.data)) for image in images]
         if pair := next(collisions(places), None):
             raise ValueError(f"the images at offsets {pair[0]} and {pair[1]} overlap")
         if not any(entry_offset in place for place in places):
@@ -131,5 +150,9 @@ def whole_policy(
         raise VerifierError(str(error)) from error
 
 
-def _digest(data: bytes) -> Digest:
-    return Digest(sha256(data).digest())
+def _digest(data: bytes | Measured) -> Digest:
+    return data.digest if isinstance(data, Measured) else Digest(sha256(data).digest())
+
+
+def _size(data: bytes | Measured) -> int:
+    return data.size if isinstance(data, Measured) else len(data)

@@ -14,6 +14,8 @@ from slicecheck_verifier.isolation.spans import collisions
 from slicecheck_verifier.policy.model import Digest, Personalisation, Region, Table, Workload
 
 PAGE, RECORD, DIGEST_FIELD = 4096, 256, 64
+_RECORD = struct.Struct(f"<QQ{DIGEST_FIELD}s{RECORD - 16 - DIGEST_FIELD}s")
+"""Its kind and size, the RIM so far, and a body. Both are padded with zeros."""
 BLOCKS = (1 << 30, 1 << 21, PAGE)
 MAX_RECORDS = 1 << 22
 DATA, VCPU, RAM = range(3)
@@ -71,7 +73,7 @@ def rim_steps(layout: RealmLayout) -> Iterator[bytes]:
         return hasher(data.ljust(size, b"\0")).digest()
 
     def extend(rim: bytes, kind: int, body: bytes) -> bytes:
-        return digest(_words(kind, RECORD) + rim.ljust(DIGEST_FIELD, b"\0") + body, RECORD)
+        return hasher(_RECORD.pack(kind, RECORD, rim, body)).digest()
 
     yield (rim := digest(_parameters(layout, algorithm), PAGE))
     for region in layout.ram if layout.measure_ram else ():

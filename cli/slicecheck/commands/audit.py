@@ -1,25 +1,15 @@
 """`slicecheck audit`: list the service's decisions."""
 
-import json
-from datetime import UTC, datetime
+from datetime import datetime
 from pathlib import Path
 
 import click
 
-from slicecheck.report.escaping import printable
-from slicecheck.service_options import state_options
+from slicecheck.options import moment, state_options
+from slicecheck.report.escaping import json_text, printable
+from slicecheck.report.output import show
 from slicecheck_verifier.service import audit
 from slicecheck_verifier.service.state import open_state
-
-
-def _moment(_context: click.Context, _option: click.Parameter, text: str | None) -> float | None:
-    if text is None:
-        return None
-    try:
-        moment = datetime.fromisoformat(text)
-    except ValueError as error:
-        raise click.BadParameter(f"expected a time such as 2030-06-30T12:00:00Z, found {text}") from error
-    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
 
 
 def _line(entry: audit.Entry) -> str:
@@ -42,15 +32,15 @@ def _line(entry: audit.Entry) -> str:
 @click.option("--secret", metavar="NAME")
 @click.option("--trust-anchor", metavar="NAME")
 @click.option("--session", metavar="ID")
-@click.option("--since", metavar="TIME", callback=_moment, help="ISO 8601; UTC unless it has a zone.")
-@click.option("--until", metavar="TIME", callback=_moment, help="Likewise, and not included.")
+@click.option("--since", metavar="TIME", type=moment, help="ISO 8601; UTC unless it has a zone.")
+@click.option("--until", metavar="TIME", type=moment, help="Likewise, and not included.")
 @click.option("--last", metavar="N", type=click.IntRange(1, 1 << 62), help="Only the newest that match.")
 @click.option("--format", "output_format", type=click.Choice(["text", "json"]), default="text")
 def command(
     state: Path,
     database: str | None,
-    since: float | None,
-    until: float | None,
+    since: datetime | None,
+    until: datetime | None,
     last: int | None,
     output_format: str,
     **fields: str | None,
@@ -63,5 +53,6 @@ def command(
     """
     equal = {name: value for name, value in fields.items() if value is not None}
     store = open_state(state, database, create=False).database
-    for entry in audit.entries(store, equal, since=since, until=until, last=last):
-        click.echo(json.dumps(entry.readable()) if output_format == "json" else _line(entry))
+    start, end = (each.timestamp() if each else None for each in (since, until))
+    entries = audit.entries(store, equal, since=start, until=end, last=last)
+    show(json_text(entry.readable()) if output_format == "json" else _line(entry) for entry in entries)

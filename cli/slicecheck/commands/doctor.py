@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from slicecheck.main import EXTRA_MODULES, install_advice, missing_modules
+from slicecheck.extras import EXTRA_MODULES, install_advice, missing_modules
 from slicecheck.report.model import Result, Status, report
 from slicecheck.report.output import finish, report_options
 from slicecheck_attacks.errors import MachineError

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from slicecheck.service_options import state_options
+from slicecheck.options import state_options
 from slicecheck_verifier.service.state import open_state
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from slicecheck.service_options import state_options
+from slicecheck.options import state_options
 from slicecheck_verifier.service.state import open_state
 from slicecheck_verifier.service.vault import public_jwk
 

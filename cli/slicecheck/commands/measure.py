@@ -6,7 +6,14 @@ import click
 
 from slicecheck.exits import UsageError
 from slicecheck_sdk.layout import Range
-from slicecheck_verifier.measure import GuestImage, measure_firmware, measure_workload, whole_policy
+from slicecheck_verifier.measure import (
+    GuestImage,
+    Measured,
+    measure_file,
+    measure_firmware,
+    measure_workload,
+    whole_policy,
+)
 from slicecheck_verifier.policy.files import load_key, load_tables, policy_text, tables_text
 from slicecheck_verifier.policy.model import DEFAULT_ADDRESS_BITS, DeviceWindow
 from slicecheck_verifier.rim import RealmLayout, measure_realm
@@ -40,9 +47,9 @@ def _named(text: str) -> tuple[str, str]:
     return _name(name), rest
 
 
-def _file(text: str) -> tuple[str, bytes]:
+def _file(text: str) -> tuple[str, Measured]:
     name, path = _named(text)
-    if not (data := Path(path).read_bytes()):
+    if not (data := measure_file(Path(path))).size:
         raise ValueError(f"{path} is empty")
     return name, data
 
@@ -100,7 +107,7 @@ def command(
     min_cores: int,
     min_memory: int,
     name: str,
-    firmware: tuple[tuple[str, bytes], ...],
+    firmware: tuple[tuple[str, Measured], ...],
     release: str,
     key: Path | None,
     memory: tuple[Range, ...],

@@ -7,6 +7,7 @@ import click
 import msgspec
 
 from slicecheck import exits, scanning
+from slicecheck.options import EXISTING_FILE
 from slicecheck.report.model import Report
 from slicecheck.report.output import finish, is_verbose, progress, report_options
 from slicecheck.report.scan import scan_report
@@ -15,7 +16,6 @@ from slicecheck_scan import manifest as manifests
 from slicecheck_scan.findings import DEFAULT_WINDOW, OPT_IN_RULES, Rule, Scope
 
 LARGEST_WINDOW = 10_000
-FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
 def _records(programs: list[scanning.Scanned]) -> list[baseline.Record]:
@@ -29,7 +29,7 @@ def _brief(report: Report) -> Report:
 
 
 @click.command()
-@click.argument("files", metavar="ELF...", nargs=-1, required=True, type=FILE)
+@click.argument("files", metavar="ELF...", nargs=-1, required=True, type=EXISTING_FILE)
 @click.option(
     "--entry", "entries", metavar="SYMBOL", multiple=True, help="Scan from this function. Repeatable."
 )
@@ -40,15 +40,19 @@ def _brief(report: Report) -> Report:
     help=f"What to scan, and what the attacker controls. Built in: {', '.join(manifests.built_in_names())}.",
 )
 @click.option(
-    "--functions", type=FILE, help="Scan from these functions: a list, or a trace from ftrace or `attack`."
+    "--functions",
+    type=EXISTING_FILE,
+    help="Scan from these functions: a list, or a trace from ftrace or `attack`.",
 )
 @click.option(
     "--btf-base",
-    type=FILE,
+    type=EXISTING_FILE,
     help="The modules' vmlinux, vmlinuz or raw BTF, for a manifest that names fields.",
 )
 @click.option("--budget", type=click.IntRange(1), metavar="N", help="Fail if the stub has more functions.")
-@click.option("--baseline", "baseline_file", type=FILE, help="Accept the findings and gaps in this file.")
+@click.option(
+    "--baseline", "baseline_file", type=EXISTING_FILE, help="Accept the findings and gaps in this file."
+)
 @click.option(
     "--write-baseline",
     type=click.Path(dir_okay=False, path_type=Path),
@@ -57,7 +61,7 @@ def _brief(report: Report) -> Report:
 @click.option(
     "--compare",
     metavar="ELF",
-    type=FILE,
+    type=EXISTING_FILE,
     multiple=True,
     help="Use this earlier build as the baseline. Repeatable.",
 )
@@ -79,7 +83,7 @@ def _brief(report: Report) -> Report:
     help="Take functions and indirect targets from the Ghidra installed here (untried on the real tool).",
 )
 @click.option(
-    "--kasper", type=FILE, metavar="LOG", help="Merge Kasper's findings (untried on the real tool)."
+    "--kasper", type=EXISTING_FILE, metavar="LOG", help="Merge Kasper's findings (untried on the real tool)."
 )
 @click.option("--list-stub", is_flag=True, help="List each function of the stub, and why it is in.")
 @click.option("--all", "show_all", is_flag=True, help="Show accepted and non-gating results in text too.")

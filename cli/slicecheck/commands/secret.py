@@ -5,7 +5,7 @@ from typing import BinaryIO
 
 import click
 
-from slicecheck.service_options import state_options
+from slicecheck.options import state_options
 from slicecheck_sdk.release import MAX_SECRET_SIZE
 from slicecheck_verifier.service.audit import timestamp
 from slicecheck_verifier.service.state import open_state

@@ -6,12 +6,11 @@ from pathlib import Path
 
 import click
 
-from slicecheck.service_options import state_options
+from slicecheck.options import EXISTING_FILE, state_options
 from slicecheck_verifier.service.settings import Limits, Settings
 from slicecheck_verifier.service.supervisor import Node
 from slicecheck_verifier.service.telemetry import JsonLines, logger
 
-FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 SECONDS = click.IntRange(1, 24 * 3600)
 DEFAULTS = Limits()
 LAST_PORT = 65535
@@ -25,7 +24,9 @@ def _address(_context: click.Context, _option: click.Parameter, text: str) -> tu
 
 
 @click.command(context_settings={"show_default": True})
-@click.option("--policy", required=True, type=FILE, help="Read again when it changes, and on SIGHUP.")
+@click.option(
+    "--policy", required=True, type=EXISTING_FILE, help="Read again when it changes, and on SIGHUP."
+)
 @state_options
 @click.option(
     "--listen",
@@ -35,8 +36,8 @@ def _address(_context: click.Context, _option: click.Parameter, text: str) -> tu
     help="Port 0 takes a free one.",
 )
 @click.option("--workers", type=click.IntRange(1, 256), default=1, help="Processes.")
-@click.option("--tls-cert", type=FILE, help="The certificate chain, as PEM.")
-@click.option("--tls-key", type=FILE, help="Its private key, as PEM.")
+@click.option("--tls-cert", type=EXISTING_FILE, help="The certificate chain, as PEM.")
+@click.option("--tls-key", type=EXISTING_FILE, help="Its private key, as PEM.")
 @click.option(
     "--behind-tls-proxy", is_flag=True, help="State that a proxy provides TLS, to listen without it."
 )

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from datetime import date
 
 from msgspec import structs
@@ -18,33 +19,41 @@ def failures_of(result: Result) -> Counter[str]:
     return Counter([result.message, *(more if isinstance(more, list) else ())])
 
 
+@dataclass
+class _Use:
+    waiver: Waiver
+    quoted: Counter[str]
+    taken: Counter[str] = field(default_factory=Counter)
+    """The failures of this job."""
+    met: Counter[str] = field(default_factory=Counter)
+    """Those of every job."""
+    statuses: set[Status] = field(default_factory=set)
+
+
 class Waivers:
     """Apply it to every result, then ask for its faults."""
 
     def __init__(self, waivers: Sequence[Waiver], today: date) -> None:
         self._today = today
-        self._by_name = {(waiver.subject, waiver.id): waiver for waiver in waivers}
-        self._unused = {waiver: Counter(waiver.failures) for waiver in waivers}
-        self._left: dict[Waiver, Counter[str]] = {}
-        self._statuses: dict[Waiver, set[Status]] = {waiver: set() for waiver in waivers}
+        self._uses = {(each.subject, each.id): _Use(each, Counter(each.failures)) for each in waivers}
 
     def begin_job(self) -> None:
         """A quoted line covers one failure in each job, since two tables may meet the same one."""
-        self._left.clear()
+        for use in self._uses.values():
+            use.taken.clear()
 
     def apply(self, result: Result) -> Result:
-        waiver = self._by_name.get((result.subject, result.id))
-        if waiver is None or result.check not in WAIVABLE:
+        use = self._uses.get((result.subject, result.id))
+        if use is None or result.check not in WAIVABLE:
             return result
-        self._statuses[waiver].add(result.status)
+        waiver = use.waiver
+        use.statuses.add(result.status)
         if result.status != "fail" or waiver.expires < self._today:
             return result
         failures = failures_of(result)
-        if waiver not in self._left:
-            self._left[waiver] = Counter(waiver.failures)
-        new = failures - self._left[waiver]
-        self._left[waiver] -= failures
-        self._unused[waiver] -= failures
+        use.taken.update(failures)
+        use.met.update(failures)
+        new = [line for line in failures if use.taken[line] > use.quoted[line]]
         if new:
             notes = result.details.get("notes")
             notes = [*(notes if isinstance(notes, list) else ()), *(f"not in its waiver: {n}" for n in new)]
@@ -53,16 +62,16 @@ class Waivers:
         return structs.replace(result, status="waived", details=result.details | {"waiver": terms})
 
     def faults(self, every_job_ended: bool) -> Iterator[Result]:
-        for waiver, unused in self._unused.items():
+        for use in self._uses.values():
+            waiver, unused = use.waiver, use.quoted - use.met
             if waiver.expires < self._today:
                 message = f"the waiver of {waiver.id} expired on {waiver.expires} ({waiver.reason})"
                 details: dict[str, object] = {"advice": "fix the failure, or review the waiver and renew it"}
                 yield Result(f"waiver-expired.{waiver.id}", waiver.subject, "fail", message, details, "gate")
-            elif unused and (every_job_ended or self._statuses[waiver]):
-                yield self._unmatched(waiver, list(unused))
+            elif unused and (every_job_ended or use.statuses):
+                yield self._unmatched(waiver, use.statuses, list(unused))
 
-    def _unmatched(self, waiver: Waiver, lines: list[str]) -> Result:
-        statuses = self._statuses[waiver]
+    def _unmatched(self, waiver: Waiver, statuses: set[Status], lines: list[str]) -> Result:
         advice = "remove from the waiver what no longer fails"
         if not statuses:
             why = f"no result has that id and the subject {waiver.subject}"

@@ -1,6 +1,5 @@
 """Runs jobs through `slicecheck attack`, several processes at a time."""
 
-import os
 from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -10,8 +9,9 @@ from slicecheck.matrix import judge
 from slicecheck.matrix.plan import Check, Job, Target
 from slicecheck.report import merge
 from slicecheck.report.model import Report, Result, report
+from slicecheck_verifier.workers import usable_cores
 
-CORES = len(os.sched_getaffinity(0))
+CORES = usable_cores()
 # Beside its own thread, a process keeps several emulators busy.
 LEAST_CORES_EACH = 2
 

@@ -8,8 +8,6 @@ from slicecheck.report import overview, wording
 from slicecheck.report.escaping import printable
 from slicecheck.report.model import Report, Status
 
-__all__ = ["lines", "printable"]
-
 COLOURS: dict[Status, str] = {
     "fail": "red",
     "inconclusive": "yellow",

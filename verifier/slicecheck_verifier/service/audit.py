@@ -38,6 +38,7 @@ class Entry(Struct, frozen=True):
 
 
 _WRITTEN = decisions.c[Entry.__struct_fields__].values()
+_REASONS = Entry.__struct_fields__.index("reasons")
 # Nodes that lock in one order cannot deadlock.
 _INSERT = (
     f"INSERT INTO decisions ({','.join(Entry.__struct_fields__)}) SELECT * FROM {{batch}} "
@@ -117,12 +118,11 @@ def entries(
             after = connection.execute(newest.offset(last).limit(1)).scalar() or 0
     # A transaction for each page, so that a slow reader holds nothing up.
     while True:
-        page = select(decisions).where(decisions.c.id > after, *wanted).order_by(decisions.c.id).limit(PAGE)
+        page = select(decisions.c.id, *_WRITTEN).where(decisions.c.id > after, *wanted)
         with database.transaction() as connection:
-            rows = [row._asdict() for row in connection.execute(page)]
-        for row in rows:
-            after = row.pop("id")
-            row["reasons"] = tuple(json.decode(row["reasons"]))
-            yield Entry(**row)
+            rows = connection.execute(page.order_by(decisions.c.id).limit(PAGE)).all()
+        for after, *fields in rows:  # noqa: B007 - the last one starts the next page
+            fields[_REASONS] = tuple(json.decode(fields[_REASONS]))
+            yield Entry(*fields)
         if len(rows) < PAGE:
             return

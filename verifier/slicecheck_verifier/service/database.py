@@ -2,18 +2,30 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from importlib import import_module
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
-from alembic import command
-from alembic.config import Config
-from alembic.util import CommandError
-from sqlalchemy import URL, Column, Connection, CursorResult, Engine, Table, create_engine, event, make_url
-from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy import (
+    URL,
+    Column,
+    Connection,
+    CursorResult,
+    Engine,
+    Table,
+    create_engine,
+    event,
+    inspect,
+    make_url,
+)
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
 from slicecheck_verifier.errors import VerifierError
+from slicecheck_verifier.service.schema import REVISION
+
+if TYPE_CHECKING:
+    from sqlalchemy.dialects import postgresql, sqlite
 
 WAIT_SECONDS = 5
 _MIGRATION_LOCK = int.from_bytes(b"slicechk")
@@ -36,6 +48,25 @@ def parse_url(text: str) -> URL:
     except (ArgumentError, KeyError, ValueError):
         pass
     raise VerifierError("expected a database such as postgresql://USER@HOST/NAME or sqlite:///FILE")
+
+
+def _revision(connection: Connection) -> object:
+    if not inspect(connection).has_table("alembic_version"):
+        return None
+    return connection.exec_driver_sql("SELECT version_num FROM alembic_version").scalar()
+
+
+def _upgrade(connection: Connection) -> None:
+    from alembic import command, config, util  # Slow to import, and seldom needed.
+
+    settings = config.Config(attributes={"connection": connection})
+    settings.set_main_option(
+        "script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%")
+    )
+    try:
+        command.upgrade(settings, "head")
+    except util.CommandError as error:
+        raise VerifierError(f"the database is from a newer slicecheck: {error}") from error
 
 
 class Database:
@@ -82,9 +113,10 @@ class Database:
             cause = str(error.orig).partition("\n")[0]
             raise DatabaseError(f"the database {self.url.set(query={})} failed: {cause}") from error
 
-    def insert(self, table: Table) -> sqlite.Insert | postgresql.Insert:
+    def insert(self, table: Table) -> "sqlite.Insert | postgresql.Insert":
         """An INSERT that can take ON CONFLICT."""
-        return sqlite.insert(table) if self.is_sqlite else postgresql.insert(table)
+        dialect = import_module(f"sqlalchemy.dialects.{self.url.get_backend_name()}")
+        return cast("sqlite.Insert | postgresql.Insert", dialect.insert(table))
 
     def execute_over(
         self,
@@ -107,21 +139,14 @@ class Database:
 
     def migrate(self) -> None:
         """Bring the tables to this release's version. Nodes that start together take turns."""
-        config = Config()
-        config.set_main_option(
-            "script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%")
-        )
         with self.transaction() as connection:
             if self.is_sqlite:
                 connection.exec_driver_sql("PRAGMA journal_mode = WAL")
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
             else:
                 connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})")
-            config.attributes["connection"] = connection
-            try:
-                command.upgrade(config, "head")
-            except CommandError as error:
-                raise VerifierError(f"the database is from a newer slicecheck: {error}") from error
+            if _revision(connection) != REVISION:
+                _upgrade(connection)
 
     def close(self) -> None:
         """Drop every connection, as a process must before it forks. They open again on demand."""

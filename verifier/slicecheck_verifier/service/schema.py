@@ -14,6 +14,9 @@ from sqlalchemy import (
     text,
 )
 
+REVISION = "1"
+"""The newest in migrations/versions/."""
+
 metadata = MetaData()
 # SQLite numbers rows by itself only for a key of exactly this type.
 _Serial = BigInteger().with_variant(Integer, "sqlite")

@@ -9,6 +9,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from slicecheck_sdk import release
+from slicecheck_sdk.sources import bus, tsm
 from slicecheck_verifier.appraise import MIN_NONCE_SIZE
 from slicecheck_verifier.claims import CHALLENGE_SIZE
 from slicecheck_verifier.service import cmw, sessions
@@ -22,8 +23,8 @@ DISCOVERY_PATH = "/.well-known/veraison/verification"
 SESSION_TYPE = "application/vnd.veraison.challenge-response-session+json"
 DISCOVERY_TYPE = "application/vnd.veraison.discovery+json"
 EVIDENCE_TYPES = (
-    'application/eat-collection; profile="urn:slicecheck:slice:1"',
-    'application/eat-collection; profile="http://arm.com/CCA-SSD/1.0.0"',
+    bus.MEDIA_TYPE,
+    tsm.MEDIA_TYPE,
     "application/octet-stream",
     "text/plain",
 )
