@@ -1,5 +1,6 @@
 """Timing that the benchmarks share."""
 
+import resource
 import statistics
 import subprocess
 import sys
@@ -15,6 +16,14 @@ def seconds(command: Sequence[str]) -> float:
     start = time.perf_counter()
     subprocess.run(command, check=True, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     return time.perf_counter() - start
+
+
+def processor_seconds(command: Sequence[str]) -> float:
+    """CPU time of a whole process and its children."""
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    seconds(command)
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
 
 def side_by_side(commands: dict[str, Sequence[str]], rounds: int) -> dict[str, float]:

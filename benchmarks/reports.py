@@ -1,11 +1,10 @@
 """`slicecheck report` on many results, against Python reading and writing the same JSON."""
 
-import os
 import sys
 import tempfile
 from pathlib import Path
 
-from _timing import SLICECHECK, seconds
+from _timing import SLICECHECK, processor_seconds
 
 from slicecheck.report.model import Result, report
 from slicecheck.report.output import FORMATS, render
@@ -24,13 +23,6 @@ def _result(number: int) -> Result:
     return Result(name, target, "waived", f"a (hart 1) wrote {number << 12:#x} in b", details)
 
 
-def _processor_seconds(command: list[str]) -> float:
-    before = os.times()
-    seconds(command)
-    after = os.times()
-    return after.children_user + after.children_system - before.children_user - before.children_system
-
-
 def main() -> None:
     times = []
     with tempfile.TemporaryDirectory() as scratch:
@@ -39,7 +31,7 @@ def main() -> None:
             file.write_text("\n".join(render(report("attack", list(map(_result, range(size)))), "json")))
             commands = {"copy": [sys.executable, "-c", COPY, str(file)]}
             commands |= {name: [SLICECHECK, "report", str(file), "--format", name] for name in FORMATS}
-            times.append({name: _processor_seconds(command) for name, command in commands.items()})
+            times.append({name: processor_seconds(command) for name, command in commands.items()})
     small, large = times
     for name, spent in large.items():
         growth = f"{spent / small[name]:.1f}x the time for a tenth as many"
