@@ -145,6 +145,12 @@ def guest(session: nox.Session) -> None:
 
 
 @nox.session
+def mutation(session: nox.Session) -> None:
+    """Mutate the verifier's trust core and the verdict code. Fails if a new mutant survives the tests."""
+    session.run(sys.executable, "tests/mutation/run.py", *session.posargs)
+
+
+@nox.session
 def demo(session: nox.Session) -> None:
     """Attest a slice, verify it and attack it."""
     session.run(TOOLS / "slicecheck", "demo", *session.posargs)
