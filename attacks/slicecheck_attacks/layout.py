@@ -110,14 +110,26 @@ class Layout(Table, frozen=True, dict=True):
             for name in domain.devices + domain.read_only:
                 if name not in self.hardware:
                     yield f"domain {domain.name} has the device {name}, which is not listed"
-        for one, other in itertools.combinations(self.domains, 2):
-            if any(mine.overlaps(theirs) for mine in one.memory for theirs in other.memory):
-                yield f"the memory of {one.name} and {other.name} overlaps; list shared memory as a device"
+        for device in self.devices:
+            device.window(0 if device.per == "machine" else self.cores - 1)  # Raises past 64 bits.
+        yield from self._sharing()
+
+    def _sharing(self) -> Iterator[str]:
+        end, holder = 0, ""
+        for span, name in sorted((span, domain.name) for domain in self.domains for span in domain.memory):
+            if span.base < end and name != holder:
+                yield f"the memory of {holder} and {name} overlaps; list shared memory as a device"
+            end, holder = max((end, holder), (span.end, name))
+        with_ways = (domain for domain in self.domains if domain.cache_ways)
+        for one, other in itertools.combinations(with_ways, 2):
             if one.cache_ways & other.cache_ways:
                 yield f"the cache ways of {one.name} and {other.name} overlap"
-            for name in set(one.devices) & set(other.devices):
-                if self.hardware[name].per == "machine" and not self.hardware[name].shared:
-                    yield f"{one.name} and {other.name} both have {name}; if that is meant, set shared = true"
+        owners: dict[str, str] = {}
+        for domain in self.domains:
+            for name in domain.devices:
+                owner, device = owners.setdefault(name, domain.name), self.hardware[name]
+                if owner != domain.name and device.per == "machine" and not device.shared:
+                    yield f"{owner} and {domain.name} both have {name}; if that is meant, set shared = true"
 
     @cached_property
     def hardware(self) -> dict[str, Hardware]:

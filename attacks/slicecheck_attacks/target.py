@@ -2,7 +2,6 @@
 
 import itertools
 import re
-import tomllib
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -15,7 +14,7 @@ from slicecheck_attacks.build import cache
 from slicecheck_attacks.errors import TargetError
 from slicecheck_attacks.isa import ISAS, Isa
 from slicecheck_attacks.layout import PAGE_SIZE, Address, Hardware, Layout, Name, Table
-from slicecheck_attacks.typed_files import read_text
+from slicecheck_attacks.typed_files import blaming, read_tables
 
 BUILT_IN = Path(slicecheck_fixtures.__file__).parent / "targets"
 # Attacks must stay inside the emulator: no hardware virtualisation, network or calls into the host.
@@ -191,9 +190,5 @@ def load(name: str) -> Target:
         raise TargetError(f"{name} is neither a file nor a built-in target ({', '.join(built_in_names())})")
     if path.suffix in {".dts", ".dtb", ".bin", ".elf"}:
         raise TargetError(f"{name} is no target file: `slicecheck target init` writes one from a device tree")
-    try:
-        return Target(name, path.resolve(), msgspec.convert(tomllib.loads(read_text(path)), TargetFile))
-    except (tomllib.TOMLDecodeError, msgspec.ValidationError) as error:
-        raise TargetError(f"{name}: {error}") from error
-    except RecursionError as error:
-        raise TargetError(f"{name}: its values are nested too deeply") from error
+    with blaming(name):
+        return Target(name, path.resolve(), read_tables(path, TargetFile))

@@ -1,6 +1,5 @@
 """Manifests: where the residual stub starts and ends, and what the attacker controls in it."""
 
-import tomllib
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -9,10 +8,12 @@ import msgspec
 from slicecheck_scan.errors import ScanError
 from slicecheck_scan.findings import Gap
 from slicecheck_scan.names import plain_name
-from slicecheck_scan.typed_files import read_text
+from slicecheck_scan.typed_files import naming
+from slicecheck_sdk.typed_files import parse_toml, read_text
 
 VERSION = 1
 LIMIT_MIB = 1
+DEEPEST_INCLUDE = 16
 BUILT_IN = Path(__file__).with_name("manifests")
 
 Name = Annotated[str, msgspec.Meta(min_length=1)]
@@ -75,21 +76,19 @@ def _find(name: str, folder: Path) -> Path:
 
 
 def _parse(path: Path) -> Manifest:
-    try:
-        table = tomllib.loads(read_text(path, LIMIT_MIB))
+    with naming(path):
+        table = parse_toml(read_text(path, LIMIT_MIB))
         if table.get("version") != VERSION:
             raise ScanError(f"{path}: a manifest must start with `version = {VERSION}`")
         return msgspec.convert(table, Manifest)
-    except (tomllib.TOMLDecodeError, msgspec.ValidationError) as error:
-        raise ScanError(f"{path}: {error}") from error
-    except RecursionError as error:
-        raise ScanError(f"{path} is nested too deeply to be a manifest") from error
 
 
 def _read(name: str, folder: Path, seen: set[Path], parents: tuple[Path, ...]) -> Manifest:
     path = _find(name, folder)
     if path.resolve() in parents:
         raise ScanError(f"{path} includes itself")
+    if len(parents) > DEEPEST_INCLUDE:
+        raise ScanError(f"{path} is included too deeply: the limit is {DEEPEST_INCLUDE} levels")
     if path.resolve() in seen:
         return EMPTY
     seen.add(path.resolve())

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from slicecheck_scan.errors import ScanError
-
-LONGEST_LINE = 4096
+from slicecheck_scan.typed_files import naming
+from slicecheck_sdk.typed_files import read_lines
 
 _NAME = r"(?P<name>[A-Za-z_.$][\w.$@#]*)"
 _MODULE = r"(?: \[\w+\])?"
@@ -40,31 +40,28 @@ def read(path: Path) -> FunctionList:
     names: dict[str, None] = {}
     traced = ours = False
     incomplete = None
-    try:
-        with path.open(encoding="utf-8-sig") as file:
-            for number, text in enumerate(iter(lambda: file.readline(LONGEST_LINE), ""), 1):
-                line = text.strip()
-                if match := _OUR_HEADING.fullmatch(line):
-                    ours = True
-                    if match[1] != "1":
-                        raise ScanError(f"{path} is a trace of version {match[1]}; this slicecheck reads 1")
-                elif line.startswith(_INCOMPLETE):
-                    incomplete = line.removeprefix(_INCOMPLETE)
-                elif _LOST.search(line):
-                    incomplete = "ftrace lost events, so enlarge buffer_size_kb"
-                elif not line or line.startswith("#"):
-                    continue
-                elif ours:
-                    # Some compilers' names hold spaces and brackets.
-                    names[re.split(r"\s+# ", line)[0]] = None
-                elif match := _PLAIN.fullmatch(line):
-                    names[match["name"]] = None
-                elif match := next(filter(None, (form.search(line) for form in _TRACED)), None):
-                    names[match["name"]], traced = None, True
-                elif not _NO_FUNCTION.search(line):
-                    raise ScanError(f"{path}:{number} is neither one function's name nor a line of ftrace")
-    except UnicodeDecodeError as error:
-        raise ScanError(f"{path} is not UTF-8 text: save it as UTF-8") from error
+    with naming(path):
+        for number, text in enumerate(read_lines(path), 1):
+            line = text.strip()
+            if match := _OUR_HEADING.fullmatch(line):
+                ours = True
+                if match[1] != "1":
+                    raise ScanError(f"{path} is a trace of version {match[1]}; this slicecheck reads 1")
+            elif line.startswith(_INCOMPLETE):
+                incomplete = line.removeprefix(_INCOMPLETE)
+            elif _LOST.search(line):
+                incomplete = "ftrace lost events, so enlarge buffer_size_kb"
+            elif not line or line.startswith("#"):
+                continue
+            elif ours:
+                # Some compilers' names hold spaces and brackets.
+                names[re.split(r"\s+# ", line)[0]] = None
+            elif match := _PLAIN.fullmatch(line):
+                names[match["name"]] = None
+            elif match := next(filter(None, (form.search(line) for form in _TRACED)), None):
+                names[match["name"]], traced = None, True
+            elif not _NO_FUNCTION.search(line):
+                raise ScanError(f"{path}:{number} is neither one function's name nor a line of ftrace")
     if not names:
         why = f": {incomplete or 'no firmware ran on a guest core, so there is no stub to scan'}" * ours
         raise ScanError(f"{path} lists no function{why}")

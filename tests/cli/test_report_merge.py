@@ -126,7 +126,7 @@ def test_a_bad_file_gets_one_line(slicecheck, tmp_path, content, said):
 
 def test_a_file_past_the_limit_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(merge, "LIMIT_MIB", 1)
-    with pytest.raises(UsageError, match="larger than 1 MiB"):
+    with pytest.raises(UsageError, match="larger than the limit of 1 MiB"):
         merge.read(saved(tmp_path / "a", part("pass", notes=["x" * 2**20])))
 
 

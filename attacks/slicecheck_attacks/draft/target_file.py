@@ -15,6 +15,7 @@ from slicecheck_attacks.errors import TargetError
 from slicecheck_attacks.platforms import opensbi_bindings
 from slicecheck_attacks.rig import Rig
 from slicecheck_attacks.target import FirmwareSpec, MachineSpec, PlatformSpec, Target, TargetFile
+from slicecheck_attacks.typed_files import blaming
 
 HEADING = "The layout says what each domain is meant to have, and attacks are judged by it. Review it."
 ADDRESS_KEYS = ("base", "size", "agent")
@@ -39,7 +40,7 @@ def from_tree(tree: Path, firmware: Path, machine: str | None, cpu: str, folder:
     with firmware.open("rb") as image:
         if image.read(4) == b"\x7fELF":
             raise TargetError(f"{firmware} is an ELF file: give OpenSBI's flat image, fw_dynamic.bin")
-    with opensbi_bindings.blaming(tree):
+    with blaming(tree):
         root = opensbi_bindings.read_tree(tree).root
         instances, found = opensbi_bindings.instances(root), board.read(root)
         if not machine and found.ram.base == VIRT_RAM_BASE:

@@ -1,17 +1,15 @@
 """Reads OpenSBI's domains from a device tree, by the bindings in its docs/domain_support.md."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from slicecheck_attacks.errors import TargetError
+from slicecheck_attacks.typed_files import TREE_LIMIT_MIB
 from slicecheck_sdk.layout import Range
+from slicecheck_sdk.typed_files import read_bytes
 from slicecheck_verifier import devicetree
 from slicecheck_verifier.devicetree import DeviceTreeError, Node, Tree
 
-# QEMU pads the trees that it dumps to 1 MiB.
-SIZE_LIMIT = 2 << 20
 MAX_DOMAINS, MAX_REGIONS = 64, 64
 MACHINE_ACCESS = 0o07
 READ, WRITE, EXECUTE = 0o10, 0o20, 0o40
@@ -37,21 +35,10 @@ class Instance(NamedTuple):
         return next((region for region in self.regions if address in region.place), None)
 
 
-@contextmanager
-def blaming(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except ValueError as error:
-        raise TargetError(f"{path}: {error}") from error
-
-
 def read_tree(path: Path) -> Tree:
-    with path.open("rb") as file:
-        blob = file.read(SIZE_LIMIT + 1)
+    blob = read_bytes(path, TREE_LIMIT_MIB)
     if not blob.startswith(devicetree.cells(devicetree.MAGIC)):
         raise DeviceTreeError("this is not a compiled device tree; compile a source with dtc -O dtb")
-    if len(blob) > SIZE_LIMIT:
-        raise DeviceTreeError("the device tree is larger than the limit of 2 MiB")
     return devicetree.parse(blob)
 
 

@@ -1,7 +1,6 @@
 """Makes the device tree from which OpenSBI reads its domains."""
 
 import itertools
-import tomllib
 from pathlib import Path
 
 import msgspec
@@ -13,7 +12,7 @@ from slicecheck_attacks.layout import Address, Core, Hardware, Layout, Name, Tab
 from slicecheck_attacks.machines import qemu
 from slicecheck_attacks.platforms import opensbi_bindings
 from slicecheck_attacks.platforms.base import Parts
-from slicecheck_attacks.typed_files import read_text
+from slicecheck_attacks.typed_files import blaming, read_tables
 from slicecheck_verifier import devicetree
 from slicecheck_verifier.devicetree import Node, cells, strings, wide_cells
 
@@ -45,10 +44,10 @@ class Configuration(Table, frozen=True):
 def to_boot(parts: Parts, arguments: list[str]) -> Path:
     """The path of the tree to boot: the user's own, or the emulator's with the domains of a TOML file."""
     path = parts.file("domains")
-    with opensbi_bindings.blaming(path):
+    with blaming(path):
         if path.suffix == ".toml":
             tree = devicetree.parse(qemu.device_tree(parts.target, arguments))
-            configuration = _configuration(path)
+            configuration = read_tables(path, Configuration)
             _add_domains(tree.root, _with_uart(configuration.domains, parts.target.agents_uart))
             for uart in () if configuration.console else opensbi_bindings.compatible(tree.root, "ns16550a"):
                 uart.properties["status"] = strings("disabled")
@@ -59,13 +58,6 @@ def to_boot(parts: Parts, arguments: list[str]) -> Path:
         _boot_on_agents_harts(tree.root, parts.layout)
     blob = devicetree.flatten(tree)
     return cache.folder("device-tree", [blob], lambda out: (out / NAME).write_bytes(blob)) / NAME
-
-
-def _configuration(path: Path) -> Configuration:
-    try:
-        return msgspec.convert(tomllib.loads(read_text(path)), Configuration)
-    except (tomllib.TOMLDecodeError, msgspec.ValidationError) as error:
-        raise TargetError(f"{path}: {error}") from error
 
 
 def _with_uart(instances: dict[str, Instance], uart: Hardware | None) -> dict[str, Instance]:

@@ -1,19 +1,17 @@
 """Reads JSON reports, and joins several into one."""
 
-import json
-import math
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Annotated, Any, NoReturn
+from typing import Annotated
 
 import msgspec
 
 from slicecheck.exits import UsageError
 from slicecheck.report.model import SCHEMA_VERSION, Report, Result, overall, report
 from slicecheck.report.wording import listed, some
+from slicecheck_sdk.typed_files import parse_json, read_bytes
 
 LIMIT_MIB = 256
-MOST_DEPTH = 64
 MOST_SHARDS = 10_000
 SHARDS_NAMED = 10
 
@@ -34,52 +32,16 @@ def _shards(part: Report) -> list[Shard]:
     return msgspec.convert(own, list[Shard])
 
 
-def _refuse(constant: str) -> NoReturn:
-    raise ValueError(f"{constant} is not JSON")
-
-
-def _finite(text: str) -> float:
-    """1e999 would be written back as Infinity, which no JSON reader takes."""
-    if not math.isfinite(number := float(text)):
-        raise ValueError(f"the number {text:.20} is too large")
-    return number
-
-
-def _unique(pairs: list[tuple[str, object]]) -> dict[str, object]:
-    """A second `results` or `status` would silently replace the first."""
-    members = dict(pairs)
-    if len(members) < len(pairs):
-        raise ValueError("an object has a key twice")
-    return members
-
-
-def _check_depth(document: object) -> None:
-    level: list[Any] = [document]
-    for _ in range(MOST_DEPTH):
-        groups = (each.values() if type(each) is dict else each for each in level)
-        level = [item for group in groups for item in group if type(item) in (dict, list)]
-    if level:
-        raise RecursionError
-
-
 def read(path: Path) -> Report:
     """The status is worked out from the results, whatever the file says it is."""
-    with path.open("rb") as file:
-        data = file.read((LIMIT_MIB << 20) + 1)
-    if len(data) > LIMIT_MIB << 20:
-        raise UsageError(f"{path} is larger than {LIMIT_MIB} MiB, the limit for a report")
     try:
-        # Unlike msgspec, `json` takes a byte order mark, UTF-16, and file names that are not UTF-8.
-        document = json.loads(data, parse_constant=_refuse, parse_float=_finite, object_pairs_hook=_unique)
+        document = parse_json(read_bytes(path, LIMIT_MIB))
         if not isinstance(document, dict) or "schema" not in document:
             raise ValueError("it has no `schema`")
         if (version := document["schema"]) != SCHEMA_VERSION:
             raise UsageError(f"{path} is a report of schema {version!r:.20}; only {SCHEMA_VERSION} is known")
-        _check_depth(document)
         stored = msgspec.convert(document, Report)
         _shards(stored)
-    except RecursionError:
-        raise UsageError(f"{path} is nested more than {MOST_DEPTH} deep, the limit for a report") from None
     except (ValueError, msgspec.ValidationError) as error:
         raise UsageError(f"{path} is not a JSON report ({error}): write one with --format json") from error
     return report(stored.command, stored.results, stored.details)

@@ -10,11 +10,15 @@ from typing import NamedTuple
 from slicecheck_scan.errors import ScanError
 from slicecheck_scan.findings import Finding, Rule, Scan, Step
 from slicecheck_scan.names import plain_name
+from slicecheck_scan.typed_files import naming
+from slicecheck_sdk.typed_files import read_lines
 
-LONGEST_LINE = 4096
 CHANNELS: dict[str, Rule] = {"MDS": "bypass-load", "CC": "bypass-cache", "PC": "bypass-port"}
 FIX = "mask the index after its bounds check, or put a speculation barrier between the check and the access"
 
+_WRITE = "Write of size"
+_STARTS = {"BEGIN REPORT", "report with data_label", "ptr_label ="}
+_PARTS = re.compile("|".join([*_STARTS, "BUG: KASAN", _WRITE]))
 _HEAD = re.compile(
     r"\*\*\* (KASAN|MDS|CC|PC) report with data_label = (\d+), ptr_label = (\d+), in_spec = (true|false)"
 )
@@ -40,28 +44,30 @@ class Log(NamedTuple):
 
 
 def _blocks(lines: Iterable[str]) -> Iterator[str]:
-    """The lines that matter of each report, and an empty text for each restart."""
-    block: list[str] | None = None
+    """The lines that matter of each report, and an empty text for each restart.
+
+    A report also starts at its head, since the marks around it may have been garbled.
+    """
+    block: dict[str, str] = {}
     for line in lines:
-        if block is not None and ("END REPORT" in line or "BEGIN RE" in line):
-            yield "".join(block)
-            block = None
-        if "BEGIN REPORT" in line:
-            block = [line]
-        elif "BEGIN RESTART" in line:
+        parts = set(_PARTS.findall(line))
+        if block and ("END REPORT" in line or "BEGIN RE" in line or parts & _STARTS & block.keys()):
+            yield "".join(block.values())
+            block = {}
+        if "BEGIN RESTART" in line:
             yield ""
-        elif block is not None and re.search(r"report with|BUG: KASAN|Write of size", line):
-            block.append(line)
+        if block or parts & _STARTS:
+            block = dict.fromkeys(parts, line) | block
     if block:
-        yield "".join(block)
+        yield "".join(block.values())
 
 
 def read(path: Path) -> Log:
     reports: dict[Report, None] = {}
     blocks = unreadable = 0
     # A serial console garbles bytes.
-    with path.open(encoding="utf-8", errors="replace") as file:
-        for block in _blocks(iter(lambda: file.readline(LONGEST_LINE), "")):
+    with naming(path):
+        for block in _blocks(read_lines(path, errors="replace")):
             blocks += 1
             head, bug = _HEAD.search(block), _BUG.search(block)
             if not block or (head and (head[4] == "false" or head[2] == head[3] == "0")):
@@ -69,7 +75,7 @@ def read(path: Path) -> Log:
             if not head or not bug:
                 unreadable += 1
                 continue
-            access: Rule = "bypass-store" if "Write of size" in block else "bypass-load"
+            access: Rule = "bypass-store" if _WRITE in block else "bypass-load"
             reports[Report(CHANNELS.get(head[1], access), plain_name(bug[1]), bug[2] or "", bug[3])] = None
     if not blocks:
         raise ScanError(f"{path} is not Kasper's log: it has no line with BEGIN RESTART or BEGIN REPORT")

@@ -1,6 +1,5 @@
 """One ELF file's tables, read with `struct`: pyelftools is slow over a kernel module, and rejects U-Boot."""
 
-import io
 import lzma
 import struct
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from slicecheck_scan.program import IsaName
 
 MAX_FILE_BYTES = 1 << 30
 MAX_UNPACKED_BYTES = 256 << 20
+NAME_BYTES_PER_FILE_BYTE = 16
 XZ_MAGIC = b"\xfd7zXZ\0"
 
 ET_REL, ET_EXEC, ET_DYN = 1, 2, 3
@@ -100,21 +100,31 @@ class Elf:
     def symbols(self, index: int) -> list[ElfSymbol]:
         """The symbol table in the section of that index."""
         table = self.headers[index]
-        names = self.contents(self.headers[table.link])
-        rows = struct.iter_unpack("<IBxHQQ", self.contents(table))
+        rows = list(struct.iter_unpack("<IBxHQQ", self.contents(table)))
+        names = _names(self.path, self.data, self.contents(self.headers[table.link]), rows)
         wide = [self.contents(h) for h in self.headers if h.type == SHT_SYMTAB_SHNDX and h.link == index]
         symbols = []
-        for number, (name, info, section, value, size) in enumerate(rows):
+        for number, (_, info, section, value, size) in enumerate(rows):
             if section == SHN_XINDEX:
                 (section,) = struct.unpack_from("<I", wide[0], 4 * number)
             elif section >= 0xFF00:
                 section = -section
-            symbols.append(ElfSymbol(string_at(names, name), value, size, info & 15, info >> 4, section))
+            symbols.append(ElfSymbol(names[number], value, size, info & 15, info >> 4, section))
         return symbols
 
 
 def string_at(table: bytes, offset: int) -> str:
     return table[offset : table.index(0, offset)].decode(errors="replace")
+
+
+def _names(path: Path, data: bytes, table: bytes, rows: list[tuple[int, ...]]) -> list[str]:
+    """Of each row. Names may share their bytes, so a small file could spell gigabytes."""
+    names, room = [], NAME_BYTES_PER_FILE_BYTE * len(data)
+    for row in rows:
+        names.append(name := string_at(table, row[0]))
+        if (room := room - len(name)) < 0:
+            raise ScanError(f"{path} has names past the limit of {NAME_BYTES_PER_FILE_BYTE} times its size")
+    return names
 
 
 def read_bytes(path: Path) -> bytes:
@@ -131,13 +141,16 @@ def read_bytes(path: Path) -> bytes:
 
 
 def unpack(path: Path, packed: bytes) -> bytes:
+    # The header alone can ask for a dictionary of 4 GiB. `xz -9` takes 64 MiB.
+    unpacker = lzma.LZMADecompressor(memlimit=MAX_UNPACKED_BYTES)
     try:
-        with lzma.open(io.BytesIO(packed)) as file:
-            data = file.read(MAX_UNPACKED_BYTES + 1)
-    except (lzma.LZMAError, EOFError) as error:
-        raise ScanError(f"{path} is a truncated or damaged .xz file") from error
+        data = unpacker.decompress(packed, MAX_UNPACKED_BYTES + 1)
+    except lzma.LZMAError as error:
+        raise ScanError(f"{path} is a truncated or damaged .xz file ({error})") from error
     if len(data) > MAX_UNPACKED_BYTES:
         raise ScanError(f"{path} unpacks to more than the limit of {MAX_UNPACKED_BYTES >> 20} MiB")
+    if not unpacker.eof:
+        raise ScanError(f"{path} is a truncated or damaged .xz file")
     return data
 
 
@@ -148,7 +161,9 @@ def parse(path: Path, data: bytes) -> Elf:
         raise ScanError(f"{path} is a core dump or another kind of ELF file that is not a program")
     segments = [Segment(*row) for row in struct.iter_unpack("<II6Q", _part(path, data, phoff, 56 * phnum))]
     headers = _section_headers(path, data, shoff, shnum, names) if shoff else []
-    stored = [header for header in headers if header.flags & SHF_ALLOC and header.type != SHT_NOBITS]
+    if sum(header.type in SYMBOL_TABLES for header in headers) > len(SYMBOL_TABLES):
+        raise ScanError(f"{path} is damaged: it has more symbol tables than ELF allows")
+    stored = [h for h in headers if (h.flags & SHF_ALLOC and h.type != SHT_NOBITS) or h.type == SHT_RELA]
     if sum(header.size for header in stored) > len(data):
         raise ScanError(f"{path} is damaged: its sections hold more than the file does")
     return Elf(path, data, isa, kind, entry, headers, segments)
@@ -176,7 +191,7 @@ def _section_headers(path: Path, data: bytes, offset: int, count: int, names_ind
     wide_count, wide_index = struct.unpack_from("<QI", _part(path, data, offset, 64), 32)
     rows = list(struct.iter_unpack("<II4QIIQ8x", _part(path, data, offset, 64 * (count or wide_count))))
     names = _part(path, data, *rows[wide_index if names_index == SHN_XINDEX else names_index][4:6])
-    return [Header(string_at(names, row[0]), *row[1:]) for row in rows]
+    return [Header(name, *row[1:]) for name, row in zip(_names(path, data, names, rows), rows, strict=True)]
 
 
 def _part(path: Path, data: bytes, offset: int, size: int) -> bytes:

@@ -1,8 +1,6 @@
 """Policies as TOML."""
 
 import json
-import re
-import tomllib
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
@@ -10,11 +8,13 @@ from typing import TypeVar
 
 import msgspec
 
+from slicecheck_sdk.typed_files import parse_toml, read_bytes, read_text
 from slicecheck_verifier.errors import VerifierError
 from slicecheck_verifier.keys import PublicKey, read_key
 from slicecheck_verifier.policy.model import SECTIONS, Hex, Policy, PolicyFile
 
-MAX_FILE_SIZE = 16 << 20
+LIMIT_MIB = 16
+MAX_FILE_SIZE = LIMIT_MIB << 20
 _IN_HEX = {"base", "size", "offset", "entry_offset", "min_memory"}
 
 T = TypeVar("T")
@@ -28,8 +28,8 @@ def load_policy(path: Path) -> Policy:
 def files_of(path: Path) -> list[Path]:
     """A policy's file, then the keys and CoRIMs that it names, whether or not they exist."""
     try:
-        return [path, *_load(path, lambda text, folder: list(_named_files(tomllib.loads(text), folder)))]
-    except (VerifierError, OSError, ValueError, RecursionError):
+        return [path, *_load(path, lambda text, folder: list(_named_files(parse_toml(text), folder)))]
+    except (VerifierError, OSError):
         return [path]
 
 
@@ -50,10 +50,8 @@ def load_tables(path: Path, kind: type[T]) -> T:
 
 def _load(path: Path, parse: Callable[[str, Path], T]) -> T:
     try:
-        return parse(read_limited(path).decode("utf-8-sig"), path.parent)
-    except UnicodeDecodeError as error:
-        raise VerifierError(f"{path}: expected TOML in UTF-8, and this file is not UTF-8") from error
-    except VerifierError as error:
+        return parse(read_text(path, LIMIT_MIB), path.parent)
+    except (ValueError, VerifierError) as error:
         raise VerifierError(f"{path}: {error}") from error
 
 
@@ -87,30 +85,18 @@ def parse_policy(text: str, folder: Path) -> Policy:
 
 def _parse(kind: type[T], text: str, folder: Path) -> T:
     try:
-        return msgspec.convert(tomllib.loads(text), kind, dec_hook=partial(_decode, folder))
-    except tomllib.TOMLDecodeError as error:
-        raise VerifierError(f"not TOML: {error}{_culprit(text, str(error))}") from error
-    except RecursionError as error:
-        raise VerifierError("the file is nested too deeply") from error
+        return msgspec.convert(parse_toml(text), kind, dec_hook=partial(_decode, folder))
     except (ValueError, msgspec.ValidationError) as error:
         message = str(error).replace("Object contains unknown field", "unknown key")
         message = message.replace("Object missing required field", "missing key")
         raise VerifierError(message.replace(" - at `$.", " at `")) from error
 
 
-def _culprit(text: str, message: str) -> str:
-    """The character at fault, which an editor may not show: a no-break space, or a curly quote."""
-    place = re.search(r"line (\d+), column (\d+)\)$", message)
-    found = place and text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1]
-    return f", found {found!a}" if found else ""
-
-
 def read_limited(path: Path) -> bytes:
-    with path.open("rb") as file:
-        data = file.read(MAX_FILE_SIZE + 1)
-    if len(data) > MAX_FILE_SIZE:
-        raise VerifierError(f"the file is larger than the limit of {MAX_FILE_SIZE >> 20} MiB")
-    return data
+    try:
+        return read_bytes(path, LIMIT_MIB)
+    except ValueError as error:
+        raise VerifierError(str(error)) from error
 
 
 def _decode(folder: Path, kind: type, value: object) -> object:
