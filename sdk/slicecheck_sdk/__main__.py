@@ -8,6 +8,7 @@ from pathlib import Path
 from slicecheck_sdk import errors, evidence, system
 from slicecheck_sdk.client import fetch_result
 from slicecheck_sdk.line import Line
+from slicecheck_sdk.literals import from_hex
 from slicecheck_sdk.relay import Relay
 from slicecheck_sdk.secrets import fetch_secret
 from slicecheck_sdk.sources import find_source
@@ -60,7 +61,7 @@ def _relay(args: Namespace) -> None:
 
 def _nonce(args: Namespace) -> bytes:
     try:
-        return bytes.fromhex(args.nonce.strip().removeprefix("0x"))
+        return from_hex(args.nonce)
     except ValueError as error:
         raise errors.UsageError("--nonce takes pairs of hex digits") from error
 

@@ -7,6 +7,7 @@ import pytest
 from native import abi
 from native.abi import MAX_TOKEN, Status
 from native.claims import ATTESTATION_KEY, DEVICE_KEY, TREE, open_token, platform_claims, point, slice_claims
+from slicecheck_verifier.formats import read_evidence
 
 
 def give(driver, platform=None, claims=None, tree=TREE):
@@ -42,6 +43,11 @@ def what(request, driver):
 def test_every_claim_and_kind_of_filter_arrives_signed(driver, debug):
     give(driver, {263: debug})
     assert round_trip(driver) == (platform_claims() | {263: debug}, slice_claims() | {-70020: ANY}, TREE)
+
+
+def test_the_challenge_comes_first_so_that_a_verifier_can_know_the_slice_again(driver):
+    give(driver)
+    assert read_evidence(succeed(driver, succeed(driver, "platform"))).lasting
 
 
 def test_the_device_tree_is_optional(driver):

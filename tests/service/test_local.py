@@ -62,3 +62,12 @@ def test_a_stored_secret_is_never_replaced(tmp_path, guest):
         pass
     with local_service(*places) as service:
         assert fetch_secret(service.url, "disk", verifier=service.fingerprint, source=guest) == b"first"
+
+
+def test_a_database_that_is_up_to_date_does_not_load_the_migration_tool(slicecheck, tmp_path):
+    def imports():
+        return slicecheck(
+            "identity", "--state", tmp_path / "state", env={"PYTHONPROFILEIMPORTTIME": 1}
+        ).stderr
+
+    assert ["alembic" in imports() for _ in range(2)] == [True, False]

@@ -1,5 +1,6 @@
 """inspect, policy init, verify and measure, through the installed command."""
 
+import hashlib
 import json
 import subprocess
 import sys
@@ -8,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from slicecheck_sdk.layout import Range
-from slicecheck_verifier.measure import GuestImage, policy_for_build
+from slicecheck_verifier.measure import BLOCK_SIZE, GuestImage, policy_for_build
 from slicecheck_verifier.policy.draft import window_of
 from slicecheck_verifier.policy.files import policy_text
 from slicecheck_verifier.testing import IMAGE, NONCE, POOL, SliceAttester, slice_resources
@@ -146,3 +147,11 @@ def test_policy_from_the_build_alone(run, tmp_path):
     done = run("verify", "token.cbor", *VERIFY)
     assert done.returncode == 0
     assert "'second'" in done.stdout
+
+
+def test_measure_reads_an_image_of_several_blocks_from_a_pipe(slicecheck):
+    image = "x" * (2 * BLOCK_SIZE + 1)
+    done = slicecheck(
+        "measure", "--image", "kernel=/dev/stdin", "--entry-offset", len(image) - 1, input=image
+    )
+    assert hashlib.sha256(image.encode()).hexdigest() in done.stdout

@@ -189,7 +189,7 @@ REFUSED = {
     "no digest": (component({11: "BL"}), SIGNER, "key 2 is missing"),
     "absurd time": (signed(unsigned(fields={4: {1: CBORTag(1, 1 << 62)}})), SIGNER, "out of range"),
     "nothing asked for": (signed(), f'{SIGNER}\nprovides = ["firmware"]', "holds trust_anchors"),
-    "trailing bytes": (signed() + b"\0", SIGNER, "bytes follow"),
+    "trailing bytes": (signed() + b"\0", SIGNER, "1 trailing bytes"),
     "deep": (b"\x81" * 5000, SIGNER, "bad CBOR"),
     "empty": (b"", SIGNER, "bad CBOR"),
 }

@@ -4,6 +4,8 @@ import base64
 import codecs
 from contextlib import suppress
 
+from slicecheck_sdk.literals import from_hex
+
 _TO_STANDARD_ALPHABET = str.maketrans("-_", "+/")
 
 
@@ -18,7 +20,7 @@ def bytes_spelled(text: str) -> bytes | None:
     """What hex or base64 spells, however it is wrapped; None if the text is neither."""
     digits = "".join(text.split())
     with suppress(ValueError):
-        return bytes.fromhex(digits.lower().removeprefix("0x").replace(":", ""))
+        return from_hex(digits.replace(":", ""))
     digits = digits.translate(_TO_STANDARD_ALPHABET).rstrip("=")
     with suppress(ValueError):
         data = base64.b64decode(digits + "=" * (-len(digits) % 4), validate=True)

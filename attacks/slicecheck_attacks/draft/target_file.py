@@ -1,6 +1,5 @@
 """Puts a draft together, and writes it as TOML."""
 
-import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,6 +15,7 @@ from slicecheck_attacks.platforms import opensbi_bindings
 from slicecheck_attacks.rig import Rig
 from slicecheck_attacks.target import FirmwareSpec, MachineSpec, PlatformSpec, Target, TargetFile
 from slicecheck_attacks.typed_files import blaming
+from slicecheck_sdk.literals import toml_literal
 
 HEADING = "The layout says what each domain is meant to have, and attacks are judged by it. Review it."
 ADDRESS_KEYS = ("base", "size", "agent")
@@ -109,5 +109,4 @@ def _toml(value: object, key: str = "") -> str:
         return f"[{', '.join(items)}]"
     if key in ADDRESS_KEYS:
         return f"{value:#_x}"
-    # JSON's strings, numbers and booleans are TOML's too, but for this one character.
-    return json.dumps(value, ensure_ascii=False).replace("\x7f", r"\u007f")
+    return toml_literal(value)

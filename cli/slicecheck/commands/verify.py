@@ -15,6 +15,7 @@ from slicecheck.exits import UsageError
 from slicecheck.report.advice import for_rejection
 from slicecheck.report.model import Result, Status, report
 from slicecheck.report.output import finish, report_options, ticker
+from slicecheck_sdk.literals import from_hex
 from slicecheck_sdk.whole_files import writing
 from slicecheck_verifier.appraise import appraise, challenge_for
 from slicecheck_verifier.batch import Judged, Verdict, condense, cross_check
@@ -40,7 +41,7 @@ def _nonce(nonce: str | None, no_freshness: bool) -> bytes | None:
     if nonce is None:
         return None
     try:
-        given = bytes.fromhex(nonce.lower().removeprefix("0x"))
+        given = from_hex(nonce)
     except ValueError:
         raise UsageError('--nonce takes pairs of hex digits; for a file, use "$(cat nonce.hex)"') from None
     challenge_for(given)

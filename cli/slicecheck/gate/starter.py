@@ -1,6 +1,5 @@
 """A starting gate file, which pins every attack that ran."""
 
-import json
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,6 +12,7 @@ from slicecheck.gate.jobs import Job
 from slicecheck.gate.judge import ran
 from slicecheck.processes import Outcome
 from slicecheck.report.model import Report
+from slicecheck_sdk.literals import toml_literal
 
 HEADING = """\
 # Read by `slicecheck gate`. Paths are relative to this file.
@@ -55,12 +55,8 @@ def draft(path: Path, targets: Sequence[str], only: Sequence[str], mutants: bool
         raise UsageError("--init and --only each need a name") from None
 
 
-def _quoted(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False)
-
-
 def _array(key: str, items: Sequence[str]) -> str:
-    return f"{key} = [\n" + "".join(f"    {_quoted(item)},\n" for item in items) + "]\n"
+    return f"{key} = [\n" + "".join(f"    {toml_literal(item)},\n" for item in items) + "]\n"
 
 
 def text(outcomes: dict[Job, Outcome]) -> str | None:
@@ -73,7 +69,7 @@ def text(outcomes: dict[Job, Outcome]) -> str | None:
             written += "mutants = true\n" + _array("pinned_mutants", names)
             continue
         only = job.options["only"]
-        written += f"\n[[attack]]\ntarget = {_quoted(job.subject)}\n"
+        written += f"\n[[attack]]\ntarget = {toml_literal(job.subject)}\n"
         written += _array("only", only) if isinstance(only, tuple) and only != ("*",) else ""
         written += _array("pinned", names)
     return written + FOOTER

@@ -1,12 +1,9 @@
 """CoRIM's numbers, and its CBOR, which unlike evidence is full of tags."""
 
-import io
-from collections.abc import Callable
-from typing import Any
-
 import cbor2
 
 from slicecheck_verifier.errors import MalformedError
+from slicecheck_verifier.formats import cbor
 
 TAG_TIME, TAG_SIGN1, TAG_URI, TAG_UUID = 1, 18, 32, 37
 TAG_OLD_WRAPPER, TAG_CORIM, TAG_OLD_SIGNED, TAG_COSWID, TAG_COMID = 500, 501, 502, 505, 506
@@ -48,36 +45,9 @@ MAX_DEPTH = 16
 MAX_ENTRIES = 100_000
 
 
-class _Tags(dict[int, Callable[[Any, bool], Any]]):
-    """Leaves every tag as it is, so that none of cbor2's own decoders runs."""
-
-    def __missing__(self, tag: int) -> Callable[[Any, bool], Any]:
-        return lambda value, _immutable: cbor2.CBORTag(tag, value)
-
-
-def _exact_keys(mapping: Any, _immutable: bool) -> Any:
-    if any(type(key) not in (int, str) for key in mapping):
-        raise MalformedError("a map key is neither an integer nor text")
-    return mapping
-
-
 def decode(data: bytes, where: str) -> object:
     """Indefinite lengths are allowed, since Veraison's tools write them."""
-    stream = io.BytesIO(data)
-    decoder = cbor2.CBORDecoder(
-        stream,
-        semantic_decoders=_Tags(),
-        object_hook=_exact_keys,
-        allow_duplicate_keys=False,
-        max_depth=MAX_DEPTH,
-    )
-    try:
-        value = decoder.decode()
-    except cbor2.CBORDecodeError as error:
-        raise MalformedError(f"{where}: bad CBOR: {error.__cause__ or error}") from error
-    if stream.tell() != len(data):
-        raise MalformedError(f"{where}: not one CBOR item: bytes follow it")
-    return value
+    return cbor.decode(data, where, tags=cbor.Tags(), depth=MAX_DEPTH, indefinite=True)
 
 
 def tag_of(value: object) -> int | None:

@@ -23,21 +23,23 @@ _KINDS = {
 }
 
 
-class _Tags(dict[int, Callable[[Any, bool], Any]]):
-    """Answers for every tag, so that none of cbor2's own decoders runs."""
+class Tags(dict[int, Callable[[Any, bool], Any]]):
+    """Answers for every tag, so that none of cbor2's own decoders runs. By default, each is left as it is."""
+
+    def __init__(self, only: Collection[int] | None = None) -> None:
+        self._only = only
+        super().__init__({tag: self.__missing__(tag) for tag in only or ()})
 
     def __missing__(self, tag: int) -> Callable[[Any, bool], Any]:
-        def refuse(_value: object, _immutable: bool) -> None:
-            raise MalformedError(f"tag {tag} does not belong in evidence")
+        def keep(value: object, _immutable: bool) -> cbor2.CBORTag:
+            if self._only is not None and tag not in self._only:
+                raise MalformedError(f"tag {tag} does not belong in evidence")
+            return cbor2.CBORTag(tag, value)
 
-        return refuse
-
-
-def _keeping(tag: int) -> Callable[[Any, bool], Any]:
-    return lambda value, _immutable: cbor2.CBORTag(tag, value)
+        return keep
 
 
-_TAGS = _Tags({tag: _keeping(tag) for tag in (TAG_SIGN1, TAG_COLLECTION, TAG_CMW_COLLECTION)})
+_IN_EVIDENCE = Tags({TAG_SIGN1, TAG_COLLECTION, TAG_CMW_COLLECTION})
 
 
 def _plain_keys(mapping: Any, _immutable: bool) -> Any:
@@ -48,15 +50,17 @@ def _plain_keys(mapping: Any, _immutable: bool) -> Any:
     return mapping
 
 
-def decode(data: bytes, where: str) -> object:
+def decode(
+    data: bytes, where: str, *, tags: Tags = _IN_EVIDENCE, depth: int = MAX_DEPTH, indefinite: bool = False
+) -> object:
     stream = io.BytesIO(data)
     try:
         value = cbor2.CBORDecoder(
             stream,
             object_hook=_plain_keys,
-            semantic_decoders=_TAGS,
-            max_depth=MAX_DEPTH,
-            allow_indefinite=False,
+            semantic_decoders=tags,
+            max_depth=depth,
+            allow_indefinite=indefinite,
             allow_duplicate_keys=False,
         ).decode()
     except (cbor2.CBORDecodeError, MalformedError) as error:

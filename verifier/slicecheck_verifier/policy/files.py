@@ -1,6 +1,5 @@
 """Policies as TOML."""
 
-import json
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
@@ -8,6 +7,7 @@ from typing import TypeVar
 
 import msgspec
 
+from slicecheck_sdk.literals import from_hex, toml_literal
 from slicecheck_sdk.typed_files import parse_toml, read_bytes, read_text
 from slicecheck_verifier.errors import VerifierError
 from slicecheck_verifier.keys import PublicKey, read_key
@@ -109,7 +109,7 @@ def _decode(folder: Path, kind: type, value: object) -> object:
         if not isinstance(value, str):
             raise ValueError("expected hex digits in quotes")
         try:
-            data = kind(bytes.fromhex(value.lower().removeprefix("0x")))
+            data = kind(from_hex(value))
         except ValueError:
             raise ValueError("expected pairs of hex digits") from None
         if kind.sizes and len(data) not in kind.sizes:
@@ -180,6 +180,4 @@ def _value(key: str, value: object) -> str:
             return "[" + ", ".join(_value(key, item) for item in items) + "]"
         case str() if key in ("key", "keys"):
             return f'"""\n{value}"""'
-    # Names come from evidence: nothing in them may end the string or drive a terminal.
-    quoted = json.dumps(value, ensure_ascii=False)
-    return "".join(char if char.isprintable() else f"\\U{ord(char):08x}" for char in quoted)
+    return toml_literal(value)
