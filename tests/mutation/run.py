@@ -32,8 +32,8 @@ VERIFIER = (
 MODULES = ["slicecheck_attacks.verdict", *(f"slicecheck_verifier.{name}" for name in VERIFIER.split())]
 TESTS = ["tests/verifier", "tests/attacks/test_verdict.py"]
 # They pass through the trust core on the way to something else.
-TESTS += [f"--ignore=tests/verifier/test_{name}.py" for name in ("conformance", "ear", "rim")]
-UNUSED_PLUGINS = "cacheprovider faulthandler junitxml logging threadexception unraisableexception warnings"
+TESTS += [f"--ignore=tests/verifier/test_{name}.py" for name in ("conformance", "ear", "rim", "workers")]
+UNUSED_PLUGINS = "cacheprovider faulthandler junitxml logging threadexception unraisableexception"
 # These try thousands of inputs each, and every survivor would pay for them all.
 SWEEPS = re.compile("changed_byte|a_pile_of|no_property_can|no_byte_is|or_in_length|a_damaged_key")
 SURVIVORS = Path(__file__).with_name("survivors.txt")
@@ -117,6 +117,8 @@ class Runner:
         return found[0] or found[1]
 
     def pytest_runtestloop(self, session):
+        if session.testsfailed:
+            return None  # pytest reports what it could not collect.
         self.items = [
             item
             for item in session.items
@@ -124,7 +126,7 @@ class Runner:
         ]
         gc.disable()  # Or each fork would copy every page.
         failure, self.seconds, self.reached = in_a_fork(self.survey)
-        if session.testsfailed or failure >= 0:
+        if failure >= 0:
             pytest.exit(f"the tests fail with no mutant: {self.items[failure].nodeid}", 3)
         kills = {}
         print(len(self.mutants), "mutants,", len(self.items), "tests", flush=True)
@@ -155,7 +157,12 @@ def main():
     hypothesis.settings.load_profile("mutation")
     runner = Runner([by_name[name] for name in names])
     os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
-    quiet = ["-qs", "--assert=plain", *(f"-pno:{name}" for name in UNUSED_PLUGINS.split())]
+    quiet = [
+        "-qs",
+        "--assert=plain",
+        "--disable-warnings",
+        *(f"-pno:{name}" for name in UNUSED_PLUGINS.split()),
+    ]
     if pytest.main([*quiet, *TESTS], [runner]):
         sys.exit(3)
 
