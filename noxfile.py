@@ -150,6 +150,13 @@ def mutation(session: nox.Session) -> None:
     session.run(sys.executable, "tests/mutation/run.py", *session.posargs)
 
 
+@nox.session(venv_backend="venv")
+def fuzz(session: nox.Session) -> None:
+    """Fuzz every parser, or those named. docs/limits.md lists them."""
+    session.install("-e", ".[all]", "atheris")
+    session.run("python", "-m", "fuzz", *session.posargs, env={"PYTHONPATH": "tests"})
+
+
 @nox.session
 def demo(session: nox.Session) -> None:
     """Attest a slice, verify it and attack it."""

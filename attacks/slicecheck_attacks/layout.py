@@ -13,7 +13,7 @@ from slicecheck_sdk.layout import Device, Range, Resources
 PAGE_SIZE = 0x1000
 MAX_CORES = 512
 
-Name = Annotated[str, msgspec.Meta(pattern=r"^[\w@.,+/ -]{1,64}\Z")]
+Name = Annotated[str, msgspec.Meta(pattern=r"^(?! )[\w@.,+/ -]{1,64}(?<! )\Z")]
 Core = Annotated[int, msgspec.Meta(ge=0, lt=MAX_CORES)]
 Address = Annotated[int, msgspec.Meta(ge=0)]
 

@@ -61,7 +61,9 @@ def read(path: Path) -> FunctionList:
             elif match := next(filter(None, (form.search(line) for form in _TRACED)), None):
                 names[match["name"]], traced = None, True
             elif not _NO_FUNCTION.search(line):
-                raise ScanError(f"{path}:{number} is neither one function's name nor a line of ftrace")
+                raise ScanError(
+                    f"{path}:{number} is neither one function's name nor a line of ftrace: {line!a:.60}"
+                )
     if not names:
         why = f": {incomplete or 'no firmware ran on a guest core, so there is no stub to scan'}" * ours
         raise ScanError(f"{path} lists no function{why}")

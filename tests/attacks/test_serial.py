@@ -66,3 +66,9 @@ def test_no_frame_with_a_flipped_bit_is_taken():
     for bit in range(8 * len(wire)):
         damaged = (int.from_bytes(wire) ^ 1 << bit).to_bytes(len(wire))
         assert not list(frames.Decoder().feed(damaged))
+
+
+@pytest.mark.parametrize("body", [b"\2", b"\2\x80", b"\2" + b"\xff" * 9 + b"\2", b"\2" + b"\x80" * 11])
+def test_a_word_that_is_cut_short_or_too_wide_is_not_read(body):
+    with pytest.raises(ValueError, match="a word"):
+        list(frames.records(body, 3))

@@ -20,13 +20,14 @@ def _wire(value):
 
 
 class Driver:
-    def __init__(self, program):
+    def __init__(self, program, hung_seconds=HUNG_SECONDS):
+        self.hung_seconds = hung_seconds
         self.process = subprocess.Popen([program], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
 
     def __call__(self, name, *arguments):
         self.process.stdin.write(_wire([name.encode().ljust(32, b"\0"), arguments]))
         self.process.stdin.flush()
-        if not select.select([self.process.stdout], [], [], HUNG_SECONDS)[0]:
+        if not select.select([self.process.stdout], [], [], self.hung_seconds)[0]:
             self.process.kill()
         line = self.process.stdout.readline().decode()
         assert line.endswith("\n"), f"the driver died or hung in {name}; see the captured standard error"

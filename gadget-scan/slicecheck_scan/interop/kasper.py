@@ -78,7 +78,10 @@ def read(path: Path) -> Log:
             access: Rule = "bypass-store" if _WRITE in block else "bypass-load"
             reports[Report(CHANNELS.get(head[1], access), plain_name(bug[1]), bug[2] or "", bug[3])] = None
     if not blocks:
-        raise ScanError(f"{path} is not Kasper's log: it has no line with BEGIN RESTART or BEGIN REPORT")
+        raise ScanError(
+            f"{path} is not Kasper's log: it has no line with BEGIN RESTART or BEGIN REPORT "
+            "(if it is UTF-16, save it as UTF-8)"
+        )
     return Log(list(reports), unreadable)
 
 

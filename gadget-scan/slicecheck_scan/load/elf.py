@@ -174,6 +174,8 @@ def _identify(path: Path, data: bytes) -> IsaName:
         known = (what for offset, magic, what in _OTHER_FORMATS if data.startswith(magic, offset))
         raise ScanError(f"{path} is {next(known, 'not an ELF file' if data else 'empty')}")
     _part(path, data, 0, 64)
+    if not {data[4], data[5]} <= {1, 2}:
+        raise ScanError(f"{path} is damaged: its word size or byte order is unknown")
     wide, big_endian = data[4] == 2, data[5] == 2
     machine = int.from_bytes(data[18:20], "big" if big_endian else "little")
     if wide and not big_endian and machine in _ISAS:
