@@ -4,6 +4,8 @@ import fnmatch
 import functools
 import importlib.util
 import os
+import re
+import shutil
 import subprocess
 import tempfile
 from collections.abc import Sequence
@@ -22,7 +24,9 @@ HARNESS = Path(__file__).parents[1]
 LIBRARIES = {"baremetal": HARNESS / "baremetal", "sdk": Path(slicecheck_sdk.__file__).parent / "c"}
 STRICT = ("-std=gnu11", "-O2", "-Wall", "-Wextra", "-Werror", "-fno-sanitize=all", "-fno-stack-protector")
 BARE_METAL = ("-ffreestanding", "-fno-builtin", "-ffunction-sections", "-g", "-fdebug-compilation-dir=.")
+LEAST_ROOM = 1 << 20
 INCLUDES = ("-iquote", ".", "-iquote", "baremetal", "-iquote", "agent", "-I", "sdk")
+QUOTED = re.compile(rb'"([^"\n]+)(?=")')
 
 
 def read_folder(folder: Path, prefix: str = "") -> Sources:
@@ -58,6 +62,8 @@ def zig(*arguments: str | Path, cwd: Path) -> None:
         stdin=subprocess.DEVNULL,
         capture_output=True,
     )
+    if done.returncode and shutil.disk_usage(cwd).free < LEAST_ROOM:  # The compiler would only abort.
+        raise BuildError(f"the build failed, and the disk that holds {cwd.parent} is full")
     if done.returncode:
         lines = done.stderr.decode(errors="replace").splitlines() or [f"status {done.returncode}"]
         raise BuildError(f"the build failed: {next((line for line in lines if 'error' in line), lines[-1])}")
@@ -66,6 +72,13 @@ def zig(*arguments: str | Path, cwd: Path) -> None:
 def _matching(sources: Sources, glob: str) -> list[str]:
     """As in a shell, a star stays within one folder."""
     return sorted(path for path in fnmatch.filter(sources, glob) if path.count("/") == glob.count("/"))
+
+
+def _included(sources: Sources) -> str:
+    """A digest of all that a unit may draw in: the headers, and any file that a source names in quotes."""
+    named = {text.rpartition(b"/")[2] for content in sources.values() for text in QUOTED.findall(content)}
+    paths = (p for p in sources if p.endswith(".h") or os.fsencode(p.rpartition("/")[2]) in named)
+    return cache.digest(item for path in paths for item in (path, sources[path]))
 
 
 def program(
@@ -87,14 +100,9 @@ def program(
     machine = ("-target", isa.zig_target, f"-mcpu={isa.zig_cpu}", *isa.compiler_flags)
     compile_c = ("cc", *machine, *isa.c_flags, *STRICT, *BARE_METAL, *INCLUDES, *flags, "-c")
     compile_zig = ("build-obj", *machine, "-OReleaseSmall", "-fno-strip", "-ffunction-sections")
-    headers = cache.digest(item for pair in sources.items() if pair[0].endswith(".h") for item in pair)
+    common = identity(), _included(sources)
     inputs: dict[str, list[str | bytes]] = {
-        unit: [
-            identity(),
-            unit,
-            sources[unit],
-            *(compile_zig if unit.endswith(".zig") else (*compile_c, headers)),
-        ]
+        unit: [*common, unit, sources[unit], *(compile_zig if unit.endswith(".zig") else compile_c)]
         for unit in units
     }
     script = f"BASE = {base};\nROOM = {room};\n".encode() + sources["baremetal/program.ld"]
