@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from slicecheck_attacks import runner, verdict
 from slicecheck_attacks.attack import Attack
 from slicecheck_attacks.build.mutants import Mutant
+from slicecheck_attacks.errors import TargetError
 from slicecheck_attacks.rig import Rig, Settings
 from slicecheck_attacks.runner import AttackResult
 from slicecheck_attacks.target import Target
@@ -34,6 +35,13 @@ class Campaign:
         proven = {attack for result in self.mutants for attack in result.caught_by}
         contained = (result.attack.id for result in self.reference if result.verdict is Verdict.CONTAINED)
         return [attack for attack in contained if attack not in proven]
+
+
+def check_aims(mutants: Sequence[Mutant], known: Sequence[Attack]) -> None:
+    """A campaign leaves out the mutants for other attacks, so a mistyped aim would never be tried."""
+    for mutant in mutants:
+        if not any(mutant.is_meant_for(attack.id) for attack in known):
+            raise TargetError(f"the line `Proves:` of the mutant {mutant.name} matches no attack")
 
 
 def run(

@@ -16,6 +16,8 @@ QEMU_VIRT_UARTS = {
 def over_serial(target: Target) -> Target:
     """Every domain with an agent gets the layout's UART, or else QEMU's, and the driver asks for it."""
     file, layout = target.file, target.layout
+    if target.isa.folder not in QEMU_VIRT_UARTS:
+        raise TargetError(f"the agent on {target.isa.name} has no UART driver: leave out --transport")
     uart = replace(next(iter(layout.of_kind("uart")), QEMU_VIRT_UARTS[target.isa.folder]), shared=True)
     domains = tuple(
         replace(domain, devices=(*domain.devices, uart.name))

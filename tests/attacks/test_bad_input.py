@@ -44,6 +44,7 @@ def test_a_wrong_target_file(slicecheck, qemu, tmp_path, old, new, said):
         (["nowhere.toml"], "neither a file nor a built-in target"),
         (["core-slicing", "--only", "pnp.*"], "no attack matches pnp.*"),
         (["core-slicing", "--mutant", "nothing"], "neither a file nor a mutant"),
+        (["quarantine", "--transport", "serial"], "x86_64 has no UART driver"),
     ],
 )
 def test_a_wrong_name(slicecheck, qemu, arguments, said):
@@ -90,3 +91,9 @@ def test_a_report_never_replaces_an_input(slicecheck, tmp_path):
     text = target.read_text()
     assert_refused(slicecheck("attack", target, "--output", tmp_path / "." / target.name), "would overwrite")
     assert target.read_text() == text
+
+
+def test_a_mutant_that_is_aimed_at_no_attack_is_not_left_out(slicecheck, qemu, tmp_path):
+    (tmp_path / "mine.patch").write_text(PATCH.replace("Proves: ", "Proves: pnp.*\nNot: "))
+    both = ("--mutant", "no-lock", "--mutant", tmp_path / "mine.patch")
+    assert_refused(slicecheck("attack", "core-slicing", "--mutants", *both), "mine matches no attack")

@@ -41,10 +41,13 @@ def _attack(rig: Rig, attacks: list[Attack], save: Callable[[AttackResult], Path
     return report("attack", reported, layouts(rig.target))
 
 
-def _try_mutants(target: Target, attacks: list[Attack], names: tuple[str, ...], settings: Settings) -> Report:
+def _try_mutants(
+    target: Target, attacks: list[Attack], own: list[Attack], names: tuple[str, ...], settings: Settings
+) -> Report:
     chosen = [mutants.find(target, name) for name in names] or mutants.listed_by(target)
     if not chosen:
         progress(f"{target.name} lists no mutants; name a patch with --mutant")
+    mutation.check_aims(chosen, catalogue.select((), own))
     tick = ticker(len(chosen))
     campaign = mutation.run(target, attacks, chosen, settings, lambda result: tick(result.mutant.name))
     unproven = [] if names else campaign.unproven
@@ -130,9 +133,8 @@ def command(
     target = targets.load(target_name)
     if trace:
         tracing.check(trace, target, output)
-    attacks = catalogue.select(
-        [*only, "random"] if probes else only, user_attacks.load(target, map(Path, attack_files))
-    )
+    own = user_attacks.load(target, map(Path, attack_files))
+    attacks = catalogue.select([*only, "random"] if probes else only, own)
     if transport:
         target = over_serial(target)
     if target.file.machine.is_qemu:
@@ -141,7 +143,7 @@ def command(
         fvp.program_of(target)
     settings = Settings(seed, probes or Settings.random_probes)
     if all_mutants:
-        finish(_try_mutants(target, attacks, mutant_names, settings), output_format, output)
+        finish(_try_mutants(target, attacks, own, mutant_names, settings), output_format, output)
     patch = mutants.find(target, mutant_names[0]) if mutant_names else None
     rig = replace(Rig.build(target, patch), settings=settings, report_progress=throttled())
     save = partial(replay.save, replays, rig, patch, list(map(Path, attack_files)))
