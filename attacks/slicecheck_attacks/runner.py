@@ -1,6 +1,5 @@
 """Runs attacks on a rig. Related attacks share a boot, and several machines run side by side."""
 
-import itertools
 import os
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -46,13 +45,38 @@ def run(
                     progress(results[-1])
         return results
 
+    capabilities = rig.capabilities
+    results = {attack.id: result for attack in attacks if (result := _ruled_out(rig, capabilities, attack))}
+    for result in results.values():
+        progress(result)
+    boots = _boots(rig, [attack for attack in attacks if attack.id not in results])
     with ThreadPoolExecutor(MACHINES_AT_ONCE) as pool:
         try:
-            finished = itertools.chain.from_iterable(pool.map(run_together, _boots(rig, attacks)))
-            return sorted(finished, key=lambda result: attacks.index(result.attack))
+            for finished in pool.map(run_together, boots):
+                results |= {result.attack.id: result for result in finished}
+            return [results[attack.id] for attack in attacks]
         except BaseException:
             rig.cancelled.set()
             raise
+
+
+def _ruled_out(rig: Rig, capabilities: set[str], attack: Attack) -> AttackResult | None:
+    if attack.isa not in (None, rig.target.isa.name):
+        return _not_applicable(rig, attack, f"the ISA {attack.isa}", "it is for another ISA")
+    if missing := [need for need in attack.needs if need not in capabilities]:
+        return _not_applicable(rig, attack, ", ".join(missing), rig.target.excuse(attack.id))
+    return None
+
+
+def _not_applicable(rig: Rig, attack: Attack, missing: str, excuse: str | None) -> AttackResult:
+    return AttackResult(attack, Verdict.NOT_APPLICABLE, _fidelity(rig, attack), Tally(), missing, excuse)
+
+
+def _fidelity(rig: Rig, attack: Attack) -> Fidelity:
+    if models.needed(rig.target.layout, attack.needs):
+        return "modelled"
+    stated = rig.target.file.fidelity.items()
+    return next((level for glob, level in stated if fnmatchcase(attack.id, glob)), "enforced")
 
 
 def _boots(rig: Rig, attacks: Sequence[Attack]) -> list[list[Attack]]:
@@ -94,16 +118,12 @@ class _Lane:
 
     def run(self, attack: Attack) -> AttackResult:
         target = self._rig.target
-        if attack.isa not in (None, target.isa.name):
-            return self._not_applicable(attack, f"the ISA {attack.isa}", "it is for another ISA")
-        if missing := [need for need in attack.needs if need not in self._rig.capabilities]:
-            return self._not_applicable(attack, ", ".join(missing), target.excuse(attack.id))
         tally, details = self._perform(attack)
         if tally.verdict is Verdict.NOT_APPLICABLE:
-            return self._not_applicable(attack, "anything for it to aim at", target.excuse(attack.id))
+            return _not_applicable(self._rig, attack, "anything for it to aim at", target.excuse(attack.id))
         rearranged = tally.layout not in (None, target.layout)
         return AttackResult(
-            attack, tally.verdict, self._fidelity(attack), tally, details=details, rearranged=rearranged
+            attack, tally.verdict, _fidelity(self._rig, attack), tally, details=details, rearranged=rearranged
         )
 
     def _perform(self, attack: Attack) -> tuple[Tally, dict[str, object]]:
@@ -134,12 +154,3 @@ class _Lane:
         if attack.destructive or session.tally.verdict in (Verdict.BREACHED, Verdict.INCONCLUSIVE):
             self._discard()
         return session.tally, session.details
-
-    def _fidelity(self, attack: Attack) -> Fidelity:
-        if models.needed(self._rig.target.layout, attack.needs):
-            return "modelled"
-        stated = self._rig.target.file.fidelity.items()
-        return next((level for glob, level in stated if fnmatchcase(attack.id, glob)), "enforced")
-
-    def _not_applicable(self, attack: Attack, missing: str, excuse: str | None) -> AttackResult:
-        return AttackResult(attack, Verdict.NOT_APPLICABLE, self._fidelity(attack), Tally(), missing, excuse)
