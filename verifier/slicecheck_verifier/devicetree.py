@@ -3,6 +3,7 @@
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import accumulate, pairwise
 
 MAGIC = 0xD00DFEED
 VERSION, OLDEST_COMPATIBLE_VERSION = 17, 16
@@ -47,13 +48,24 @@ class Node:
 
     def registers(self, child: "Node") -> list[tuple[int, int]]:
         """The (address, size) pairs of a child's `reg`, in this node's address space."""
-        address_bytes = 4 * (self.numbers("#address-cells") or (2,))[0]
-        step = address_bytes + 4 * (self.numbers("#size-cells") or (1,))[0]
-        value = child.properties.get("reg", b"")
+        return [(base, size) for base, size in child._entries("reg", *self._widths())]
+
+    def windows(self, child: "Node") -> list[tuple[int, int, int]]:
+        """A child's `ranges`: each an address on the child, the same on this node, and a length."""
+        (inner, length), (outer, _) = child._widths(), self._widths()
+        return [(start, at, size) for start, at, size in child._entries("ranges", inner, outer, length)]
+
+    def _widths(self) -> tuple[int, int]:
+        """The bytes in an address and in a size of its children."""
+        return 4 * (self.numbers("#address-cells") or (2,))[0], 4 * (self.numbers("#size-cells") or (1,))[0]
+
+    def _entries(self, name: str, *widths: int) -> Iterator[list[int]]:
+        value, step = self.properties.get(name, b""), sum(widths)
         if value and (not step or len(value) % step):
-            raise DeviceTreeError("a reg property does not fit its parent's #address-cells and #size-cells")
-        entries = (value[at : at + step] for at in range(0, len(value), step or 1))
-        return [(int.from_bytes(e[:address_bytes]), int.from_bytes(e[address_bytes:])) for e in entries]
+            raise DeviceTreeError(f"a {name} property does not fit its #address-cells and #size-cells")
+        fields = list(pairwise(accumulate(widths, initial=0)))
+        for at in range(0, len(value), step or 1):
+            yield [int.from_bytes(value[at + start : at + end]) for start, end in fields]
 
 
 @dataclass(slots=True)

@@ -97,22 +97,10 @@ def _mapped(bus: Node, windows: list[tuple[Range, int]]) -> Iterator[tuple[str, 
         if "ranges" in node.properties and node.texts("device_type") != ["pci"]:
             inner = [
                 (Range(child, size), place.base - child)
-                for child, parent, size in _ranges(bus, node)
+                for child, parent, size in bus.windows(node)
                 for place in physical(parent, size)
             ]
             yield from _mapped(node, inner if node.properties["ranges"] else windows)
-
-
-def _ranges(bus: Node, node: Node) -> Iterator[tuple[int, int, int]]:
-    child, parent = (4 * (number(each, "#address-cells") or 2) for each in (node, bus))
-    step, value = child + parent + 4 * (number(node, "#size-cells") or 1), node.properties["ranges"]
-    for at in range(0, len(value), step):
-        entry = value[at : at + step]
-        yield (
-            int.from_bytes(entry[:child]),
-            int.from_bytes(entry[child : child + parent]),
-            int.from_bytes(entry[child + parent :]),
-        )
 
 
 def _device(name: str, node: Node, index: int, place: Range, cpus: dict[int, Node]) -> Device:

@@ -1,6 +1,6 @@
 """A machine's memory map, as its device tree gives it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
 from typing import TypeVar
@@ -30,7 +30,7 @@ def read(path: Path) -> dict[Range, str]:
     return names
 
 
-def _limited(entries: Iterator[T]) -> list[T]:
+def _limited(entries: Iterable[T]) -> list[T]:
     found = list(islice(entries, MOST_REGIONS + 1))
     if len(found) > MOST_REGIONS:
         raise DeviceTreeError(f"it has more regions than the limit of {MOST_REGIONS}")
