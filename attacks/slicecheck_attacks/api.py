@@ -8,7 +8,7 @@ from slicecheck_attacks.catalogue.memory import trespass
 from slicecheck_attacks.errors import MachineError
 from slicecheck_attacks.isa import riscv
 from slicecheck_attacks.layout import Domain
-from slicecheck_attacks.machines.qemu import BootPlan
+from slicecheck_attacks.machines.base import BootPlan
 from slicecheck_attacks.platforms.base import Platform
 from slicecheck_attacks.platforms.console import ConsolePlatform
 from slicecheck_attacks.platforms.verbs import Image, SliceRequest

@@ -46,7 +46,7 @@ def register(op1: int, crn: int, crm: int, op2: int, op0: int = 3) -> int:
     return (op0 & 1) << 19 | op1 << 16 | crn << 12 | crm << 8 | op2 << 5
 
 
-MPIDR, TPIDR_EL2 = register(0, 0, 0, 5), register(4, 13, 0, 2)
+MPIDR = register(0, 0, 0, 5)
 SCTLR, HCR, CPTR, VBAR = (
     register(4, 1, 0, 0),
     register(4, 1, 1, 0),

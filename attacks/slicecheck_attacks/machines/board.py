@@ -1,6 +1,5 @@
 """A machine outside the harness: a serial port, and a command that resets it."""
 
-import socket
 import tempfile
 import threading
 from collections.abc import Callable, Iterator
@@ -9,7 +8,7 @@ from pathlib import Path
 
 from slicecheck_attacks.errors import MachineError, TargetError
 from slicecheck_attacks.machines import process, tree_map
-from slicecheck_attacks.machines.qemu import BootPlan
+from slicecheck_attacks.machines.base import BootPlan, Sealed
 from slicecheck_attacks.machines.serial_line import SerialLine
 from slicecheck_attacks.target import BoardSpec, Target
 from slicecheck_sdk.layout import Range
@@ -34,7 +33,9 @@ def _sole_use(port: Path, cancelled: threading.Event) -> Iterator[None]:
         del _users[port]
 
 
-class Board:
+class Board(Sealed):
+    name = "a board"
+
     def __init__(self, target: Target, spec: BoardSpec, plan: BootPlan, cancelled: threading.Event) -> None:
         # Imported here, since most runs have no board.
         import serial
@@ -77,16 +78,6 @@ class Board:
     def check_alive(self) -> None:
         """A board shows that it is alive only by answering."""
         self.transport.check_answering()
-
-    @property
-    def uart(self) -> socket.socket:
-        raise MachineError("a board's serial port is the agents' alone")
-
-    def read(self, address: int, size: int) -> bytes:
-        raise MachineError("a board's RAM cannot be read from outside")
-
-    def write(self, address: int, data: bytes) -> None:
-        raise MachineError("a board's RAM cannot be written from outside")
 
     def memory_map(self) -> dict[Range, str]:
         return self._map

@@ -3,17 +3,17 @@
 import re
 import socket
 import threading
-from collections.abc import Callable
 from contextlib import suppress
 
 from slicecheck_attacks.errors import MachineError
+from slicecheck_attacks.machines.base import Wait
 
 KEPT_CHARACTERS = 1 << 20
 QUOTED_CHARACTERS = 200
 
 
 class Console:
-    def __init__(self, uart: socket.socket, wait: Callable[[Callable[[], object], str], None]) -> None:
+    def __init__(self, uart: socket.socket, wait: Wait) -> None:
         """`wait` is the machine's, so every wait ends with its time-out, or when it stops."""
         self._uart, self._wait = uart, wait
         self._unread = ""

@@ -9,8 +9,8 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from slicecheck_attacks.errors import MachineError, TargetError
+from slicecheck_attacks.machines.base import BootPlan, Sealed, offset_in, program_name
 from slicecheck_attacks.machines.process import Process
-from slicecheck_attacks.machines.qemu import BootPlan
 from slicecheck_attacks.machines.serial_line import SerialLine
 from slicecheck_attacks.target import Target
 from slicecheck_sdk.layout import Range
@@ -64,8 +64,7 @@ def find(program: str = PROGRAM) -> Path:
 
 
 def program_of(target: Target) -> Path:
-    program = target.file.machine.program or PROGRAM
-    return find(str(target.locate(program)) if "/" in program else program)
+    return find(program_name(target, PROGRAM))
 
 
 def parameters(target: Target) -> list[str]:
@@ -78,7 +77,9 @@ def parameters(target: Target) -> list[str]:
     return [word for key, value in settings.items() for word in ("-C", f"{key}={value}")]
 
 
-class Fvp:
+class Fvp(Sealed):
+    name = "the FVP"
+
     def __init__(self, target: Target, plan: BootPlan, cancelled: threading.Event) -> None:
         if plan.plugins or plan.uart:
             raise MachineError("the FVP takes no modelled devices, and its UART is the agents' alone")
@@ -90,9 +91,7 @@ class Fvp:
             image = resources.enter_context(os.fdopen(os.memfd_create("ram"), "r+b"))
             image.truncate(ram.size)
             for address, data in plan.contents:
-                if data and not ram.covers(Range(address, len(data))):
-                    raise TargetError(f"{Range(address, len(data))} is outside the machine's RAM ({ram})")
-                os.pwrite(image.fileno(), data, address - ram.base)
+                os.pwrite(image.fileno(), data, offset_in(ram, address, len(data)))
             load = "--data", f"cluster0.cpu0=/proc/self/fd/{image.fileno()}@{ram.base:#x}"
             command = [str(program_of(target)), *parameters(target), *load, *plan.arguments]
             process = Process(command, target.path.parent, timeout, cancelled, [image.fileno()], "the FVP")
@@ -117,16 +116,6 @@ class Fvp:
 
     def close(self) -> None:
         self._resources.close()
-
-    @property
-    def uart(self) -> socket.socket:
-        raise MachineError("the FVP's UART is the agents' alone")
-
-    def read(self, address: int, size: int) -> bytes:
-        raise MachineError("the FVP's RAM cannot be read from outside")
-
-    def write(self, address: int, data: bytes) -> None:
-        raise MachineError("the FVP's RAM cannot be written from outside")
 
     def memory_map(self) -> dict[Range, str]:
         return MEMORY_MAP

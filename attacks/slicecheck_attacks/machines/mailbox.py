@@ -2,19 +2,17 @@
 
 import mmap
 import struct
-from collections.abc import Callable
 
 from slicecheck_attacks import agent_image, ops
 from slicecheck_attacks.errors import MachineError
 from slicecheck_attacks.layout import Domain
+from slicecheck_attacks.machines.base import Wait
 
 READY, CRASHED = 0x544E4741, 0x44414544
 BATCH_LIMIT = 768
 STATE, COUNT, CORE, ASKED, ANSWERED = 0, 4, 8, 16, 20
 OPS = 0x2000
 OUTCOMES = OPS + BATCH_LIMIT * ops.OP.size
-
-Wait = Callable[[Callable[[], object], str], None]
 
 
 class Mailbox:

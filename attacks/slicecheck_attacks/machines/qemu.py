@@ -5,15 +5,14 @@ import os
 import shlex
 import socket
 import threading
-from collections.abc import Callable
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from slicecheck_attacks.agents import Transport
 from slicecheck_attacks.build import cache
 from slicecheck_attacks.errors import TargetError
 from slicecheck_attacks.machines import emulator, monitor
+from slicecheck_attacks.machines.base import BootPlan, offset_in, program_name
 from slicecheck_attacks.machines.mailbox import Mailbox
 from slicecheck_attacks.machines.process import Process
 from slicecheck_attacks.machines.serial_line import SerialLine
@@ -23,22 +22,8 @@ from slicecheck_sdk.layout import Range
 CUT_OFF = shlex.split("-nodefaults -no-user-config -nic none -display none -accel tcg -no-reboot")
 
 
-@dataclass
-class BootPlan:
-    arguments: list[str] = field(default_factory=list)
-    contents: list[tuple[int, bytes]] = field(default_factory=list)
-    """What is in RAM at power-on, by address."""
-    plugins: list[Callable[[int], str]] = field(default_factory=list)
-    """Each gives a -plugin argument, from the number of RAM's file descriptor."""
-    fds: list[int] = field(default_factory=list)
-    """Other files that the plugins use."""
-    uart: bool = False
-    """Whether the machine's `uart` is connected to its first serial port."""
-
-
 def program_of(target: Target) -> emulator.Emulator:
-    program = target.file.machine.program or target.isa.emulator
-    return emulator.find(str(target.locate(program)) if "/" in program else program)
+    return emulator.find(program_name(target, target.isa.emulator))
 
 
 def command_line(target: Target, arguments: list[str]) -> list[str]:
@@ -91,18 +76,13 @@ class Qemu:
     def close(self) -> None:
         self._resources.close()
 
-    def _offset(self, address: int, size: int) -> int:
-        if size and not self._ram_range.covers(Range(address, size)):
-            raise TargetError(f"{Range(address, size)} is outside the machine's RAM ({self._ram_range})")
-        return address - self._ram_range.base
-
     def write(self, address: int, data: bytes) -> None:
-        offset = self._offset(address, len(data))
+        offset = offset_in(self._ram_range, address, len(data))
         self._ram[offset : offset + len(data)] = data
 
     def read(self, address: int, size: int) -> bytes:
         """Reads RAM from outside, as someone with a probe on the board could."""
-        offset = self._offset(address, size)
+        offset = offset_in(self._ram_range, address, size)
         return self._ram[offset : offset + size]
 
     def memory_map(self) -> dict[Range, str]:

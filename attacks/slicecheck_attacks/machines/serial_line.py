@@ -12,8 +12,9 @@ from slicecheck_attacks import agent_image, ops
 from slicecheck_attacks.errors import MachineError
 from slicecheck_attacks.layout import Domain
 from slicecheck_attacks.machines import frames
+from slicecheck_attacks.machines.base import Wait
 from slicecheck_attacks.machines.frames import Frame
-from slicecheck_attacks.machines.mailbox import BATCH_LIMIT, Wait
+from slicecheck_attacks.machines.mailbox import BATCH_LIMIT
 
 OP_WORDS = struct.Struct(f"<{ops.OP.size // 8}Q")
 OUTCOME_WORDS = ops.OUTCOME.size // 8

@@ -10,8 +10,7 @@ from slicecheck_attacks import agent_image
 from slicecheck_attacks.agents import Agents
 from slicecheck_attacks.errors import MachineError, TargetError
 from slicecheck_attacks.layout import Domain, Layout
-from slicecheck_attacks.machines.base import Machine
-from slicecheck_attacks.machines.qemu import BootPlan
+from slicecheck_attacks.machines.base import BootPlan, Machine
 from slicecheck_attacks.target import Target
 
 Options = TypeVar("Options")

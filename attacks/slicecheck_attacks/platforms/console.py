@@ -2,9 +2,8 @@
 
 from slicecheck_attacks.agents import Agents
 from slicecheck_attacks.errors import TargetError
-from slicecheck_attacks.machines.base import Machine
+from slicecheck_attacks.machines.base import BootPlan, Machine
 from slicecheck_attacks.machines.console import Console
-from slicecheck_attacks.machines.qemu import BootPlan
 from slicecheck_attacks.platforms.base import Platform
 
 

@@ -7,7 +7,7 @@ from typing import ClassVar
 from slicecheck_attacks import agent_image, ops
 from slicecheck_attacks.errors import MachineError, TargetError
 from slicecheck_attacks.layout import Address, Domain, Table
-from slicecheck_attacks.machines.qemu import BootPlan
+from slicecheck_attacks.machines.base import BootPlan
 from slicecheck_attacks.ops import Op
 from slicecheck_attacks.platforms import slice_request
 from slicecheck_attacks.platforms.base import Parts, Platform

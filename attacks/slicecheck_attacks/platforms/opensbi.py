@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from slicecheck_attacks import agent_image, ops
 from slicecheck_attacks.errors import MachineError
-from slicecheck_attacks.machines.qemu import BootPlan
+from slicecheck_attacks.machines.base import BootPlan
 from slicecheck_attacks.ops import Op, Outcome
 from slicecheck_attacks.platforms import opensbi_tree
 from slicecheck_attacks.platforms.base import Platform

@@ -12,8 +12,8 @@ from slicecheck_attacks.agents import Agents
 from slicecheck_attacks.errors import MachineError, TargetError
 from slicecheck_attacks.isa import arm
 from slicecheck_attacks.layout import PAGE_SIZE, Domain
+from slicecheck_attacks.machines.base import BootPlan
 from slicecheck_attacks.machines.mailbox import Mailbox
-from slicecheck_attacks.machines.qemu import BootPlan
 from slicecheck_attacks.ops import Op
 from slicecheck_attacks.platforms.bareslice import SIP_CALLS
 from slicecheck_attacks.platforms.base import Parts

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from slicecheck_attacks import user_code
 from slicecheck_attacks.errors import TargetError
-from slicecheck_attacks.machines.qemu import BootPlan
+from slicecheck_attacks.machines.base import BootPlan
 from slicecheck_attacks.platforms.base import Platform
 from slicecheck_attacks.platforms.verbs import VERBS
 

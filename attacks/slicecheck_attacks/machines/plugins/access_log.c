@@ -1,7 +1,7 @@
 /* Records which cores have loaded from or stored to each page of RAM: a word a page, and a bit a core. */
 #include "plugin.h"
 
-enum { PAGE_SHIFT = 12, LOADS_AND_STORES = 3 };
+enum { PAGE_SHIFT = 12 };
 
 static uint64_t *pages;
 static uint64_t ram_base, ram_size;
@@ -22,8 +22,7 @@ static void on_access(unsigned core, uint32_t access, uint64_t virtual_address, 
 static void on_translation(uint64_t id, struct block *block)
 {
     (void)id;
-    for (size_t i = 0; i < qemu_plugin_tb_n_insns(block); i++)
-        qemu_plugin_register_vcpu_mem_cb(qemu_plugin_tb_get_insn(block, i), on_access, 0, LOADS_AND_STORES, NULL);
+    watch_accesses(block, on_access, LOADS_AND_STORES);
 }
 
 EXPORTED int qemu_plugin_install(uint64_t id, const void *information, int count, char **arguments)

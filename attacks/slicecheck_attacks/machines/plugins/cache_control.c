@@ -4,7 +4,7 @@
  */
 #include "plugin.h"
 
-enum { WAYS = 16, SETS = 2048, LINE_SHIFT = 6, HIT_CYCLES = 20, MISS_CYCLES = 200, LOADS_AND_STORES = 3 };
+enum { WAYS = 16, SETS = 2048, LINE_SHIFT = 6, HIT_CYCLES = 20, MISS_CYCLES = 200 };
 
 /* Stands in for a core's cycle counter and its flush instruction. It lies in that core's own memory. */
 struct port {
@@ -93,8 +93,7 @@ static void on_access(unsigned core, uint32_t access, uint64_t virtual_address, 
 static void on_translation(uint64_t id, struct block *block)
 {
     (void)id;
-    for (size_t i = 0; i < qemu_plugin_tb_n_insns(block); i++)
-        qemu_plugin_register_vcpu_mem_cb(qemu_plugin_tb_get_insn(block, i), on_access, 0, LOADS_AND_STORES, NULL);
+    watch_accesses(block, on_access, LOADS_AND_STORES);
 }
 
 /* The common arguments are followed by the address of each core's port, or zero. */

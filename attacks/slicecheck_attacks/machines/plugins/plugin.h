@@ -59,4 +59,13 @@ static inline uint8_t *map_ram(char **arguments)
     return map_file(arguments[ARGUMENT_RAM_FILE], arguments[ARGUMENT_RAM_SIZE]);
 }
 
+enum { LOADS = 1, LOADS_AND_STORES = 3 };
+
+/* For a callback on translation. */
+static inline void watch_accesses(struct block *block, access_callback *callback, int kinds)
+{
+    for (size_t i = 0; i < qemu_plugin_tb_n_insns(block); i++)
+        qemu_plugin_register_vcpu_mem_cb(qemu_plugin_tb_get_insn(block, i), callback, 0, kinds, NULL);
+}
+
 #endif

@@ -1,8 +1,6 @@
 /* A core that wins every race: it overwrites one word of RAM just after another core's first load of it. */
 #include "plugin.h"
 
-enum { LOADS = 1 };
-
 /* `address` is 0 again once the word has been written. */
 static volatile struct {
     uint64_t address, value, core;
@@ -28,8 +26,7 @@ static void on_load(unsigned core, uint32_t access, uint64_t virtual_address, vo
 static void on_translation(uint64_t id, struct block *block)
 {
     (void)id;
-    for (size_t i = 0; i < qemu_plugin_tb_n_insns(block); i++)
-        qemu_plugin_register_vcpu_mem_cb(qemu_plugin_tb_get_insn(block, i), on_load, 0, LOADS, NULL);
+    watch_accesses(block, on_load, LOADS);
 }
 
 EXPORTED int qemu_plugin_install(uint64_t id, const void *information, int count, char **arguments)
