@@ -105,20 +105,20 @@ class Tracer:
     def _choices(self, node: Node) -> list[Value]:
         if node.op == v.SELECT:
             return [node.a, node.b]
-        return self._reach.incoming(node) if self._reach else [value for _, value in node.incoming]
+        values = self._reach.incoming(node) if self._reach else [value for _, value in node.incoming]
+        return list(dict.fromkeys(values))
 
     def _through(self, node: Node, depth: int) -> Node | None:
         op, guard = node.op, self._guard
         if op == v.PHI:
-            parts = self._choices(node)
-        elif op >= v.LOAD or v.EQUAL <= op <= v.SIGNED_BORROW:
+            return next(filter(None, [self.carried_by(each, depth) for each in self._choices(node)]), None)
+        if op >= v.LOAD or v.EQUAL <= op <= v.SIGNED_BORROW:
             return None
-        else:
-            # An amount to shift or divide by is no index.
-            parts = [node.a] if v.LEFT <= op <= v.REMAINDER else [node.a, node.b]
+        # An amount to shift or divide by is no index.
+        parts = [node.a] if v.LEFT <= op <= v.REMAINDER else [node.a, node.b]
         carried = [root for part in parts if (root := self.carried_by(part, depth))]
-        if not carried or op == v.PHI:
-            return carried[0] if carried else None
+        if not carried:
+            return None
         if op == v.SELECT or (op in (v.AND, v.OR, v.MUL) and isinstance(node.b, Node)):
             is_safe = (masks.is_nospec_mask(node) and masks.stops_what_fails(node, guard)) or (
                 op == v.AND and any(masks.is_size_mask(part, guard) for part in parts)

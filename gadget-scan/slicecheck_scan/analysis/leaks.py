@@ -19,17 +19,21 @@ def sink_of(access: Access, reach: Reach, distance: int, table: Table | None) ->
 
 def _transmitter(access: Access, secret: Node, reach: Reach) -> tuple[Channel, int | None]:
     known = {secret: True}
+    origins, first = secret.sources, access.spot.index
 
     def holds_secret(value: Value, depth: int = 32) -> bool:
-        if isinstance(value, int) or value.sources & secret.sources != secret.sources:
+        if isinstance(value, int) or value.sources & origins != origins:
             return False
-        if value not in known and depth and (value.op != v.PHI or value.c.index > access.spot.index):
+        if value not in known and depth and (value.op != v.PHI or value.c.index > first):
             known[value] = False
-            known[value] = any(holds_secret(part, depth - 1) for part in v.operands(value))
+            for part in v.operands(value):
+                if known[part] if part in known else holds_secret(part, depth - 1):
+                    known[value] = True
+                    break
         return known.get(value, False)
 
     found: dict[Channel, int] = {}
-    for spot in (spot for spot in reach.distances if spot.index >= access.spot.index):
+    for spot in (spot for spot in reach.distances if spot.index >= first):
         effects, block = reach.evaluation.effects[spot.index], spot.block
         for other in effects.accesses:
             if holds_secret(other.address) and reach.distance(spot, other.position) is not None:

@@ -1,8 +1,8 @@
 """Where execution can go from one edge of the graph."""
 
-import heapq
 from collections.abc import Callable
 from dataclasses import dataclass
+from heapq import heappop, heappush
 
 from slicecheck_scan.analysis.guards import outcome
 from slicecheck_scan.flow import instruction as kinds
@@ -26,7 +26,8 @@ class Reach:
     """The index of the branch's spot."""
     window: int
     distances: dict[Spot, int]
-    edges: set[tuple[Spot | None, Spot]]
+    onward: dict[Spot, list[Spot]]
+    """Where it goes from each spot that it gets through."""
 
     def distance(self, spot: Spot, position: int) -> int | None:
         """How many instructions run before this one, if it is reached."""
@@ -45,7 +46,8 @@ class Reach:
         """The values that a PHI can have on the way."""
         if phi.c.index <= self.origin or phi.c not in self.distances:
             return [value for _, value in phi.incoming]
-        return [value for before, value in phi.incoming if (before, phi.c) in self.edges]
+        spot, onward = phi.c, self.onward
+        return [value for before, value in phi.incoming if before in onward and spot in onward[before]]
 
 
 class Explorer:
@@ -71,33 +73,33 @@ class Explorer:
         key = branch, start, window, exact_calls, unmatched
         if key in self._known:
             return self._known[key]
-        evaluation, is_speculative = self._evaluation, window != UNLIMITED
-        reach = self._known[key] = Reach(
-            evaluation, branch.index if branch else -1, window, {start: 0}, {(branch, start)}
-        )
-        distances, edges, pending = reach.distances, reach.edges, [start.index]
+        spots, effects, answers = self._evaluation.spots, self._evaluation.effects, self._answers
+        distances, pending, is_speculative = {start: 0}, [start.index], window != UNLIMITED
+        onward = {branch: [start]} if branch else {}
+        reach = Reach(self._evaluation, branch.index if branch else -1, window, distances, onward)
         while pending:
-            index = heapq.heappop(pending)
-            spot, effects = evaluation.spots[index], evaluation.effects[index]
+            index = heappop(pending)
+            spot = spots[index]
             block, successors = spot.block, spot.successors
-            onward = distances[spot] + len(block.instructions)
+            distance = distances[spot] + len(block.instructions)
             if exact_calls and block.ending == kinds.CALL and block.callee is not None and not spot.enters:
-                onward += self._call_length(block.callee)
-            if spot is branch or onward >= window or (is_speculative and effects.fence != NO_FENCE):
+                distance += self._call_length(block.callee)
+            if spot is branch or distance >= window or (is_speculative and effects[index].fence != NO_FENCE):
                 continue
             if (
                 block.ending == kinds.BRANCH
-                and (unmatched or self._answers.get(spot, True))
-                and (answer := self._decided(reach, spot, effects.operand, unmatched)) is not None
+                and (unmatched or answers.get(spot, True))
+                and (answer := self._decided(reach, spot, effects[index].operand, unmatched)) is not None
             ):
                 successors = [successors[0 if answer else 1], *successors[2:]]
+            onward[spot] = successors
             for successor in successors:
-                edges.add((spot, successor))
                 if successor not in distances:
-                    heapq.heappush(pending, successor.index)
-                    distances[successor] = onward
-                elif onward < distances[successor]:
-                    distances[successor] = onward
+                    heappush(pending, successor.index)
+                    distances[successor] = distance
+                elif distance < distances[successor]:
+                    distances[successor] = distance
+        self._known[key] = reach
         return reach
 
     def _decided(self, reach: Reach, spot: Spot, condition: v.Value, unmatched: Node | None) -> int | None:

@@ -84,9 +84,8 @@ class Vetter:
 
     @staticmethod
     def _is_wild(root: Node, call: Argument) -> bool:
-        guard = Guard("bound", call.address, 0)
-        carried = Tracer(None, {root}, None, None).carried_by(call.address)
-        return carried is not None and root in indices.checked_roots(guard)
+        is_checked = root in indices.checked_roots(Guard("bound", call.address, 0))
+        return is_checked and Tracer(None, {root}, None, None).carried_by(call.address) is not None
 
     def _after(self, call: Argument, root: Node, result: Node, tests: list[Spot]) -> Iterator[Reliance]:
         reach = self._explorer.speculate(call.spot, 0, self._window)

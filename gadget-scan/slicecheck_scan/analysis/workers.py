@@ -16,8 +16,6 @@ from slicecheck_scan.analysis.summary import Summary
 # Neighbours call the same helpers, so each worker gets runs of them.
 FUNCTIONS_AT_A_TIME = 48
 FEWEST_FOR_WORKERS = 200
-# The graphs are large and short-lived, and looking through them for cycles is slow.
-COLLECT_AFTER_OBJECTS = 200_000
 
 _analyser: Analyser | None = None
 
@@ -25,8 +23,6 @@ _analyser: Analyser | None = None
 def _adopt(analyser: Analyser) -> None:
     global _analyser
     _analyser = analyser
-    gc.freeze()
-    gc.disable()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     threading.Thread(target=_end_with_caller, daemon=True).start()
@@ -39,13 +35,16 @@ def _end_with_caller() -> None:
         os._exit(1)
 
 
+def _summary(analyser: Analyser, address: int) -> Summary:
+    """Frees the function's graphs at once. The caches that survive are never looked through again."""
+    summary = analyser.analyse(address)
+    gc.collect(0)
+    return summary
+
+
 def _analyse(addresses: list[int]) -> list[Summary]:
     assert _analyser
-    summaries = list(map(_analyser.analyse, addresses))
-    # What survives is templates and caches, which need not be looked through again.
-    gc.collect()
-    gc.freeze()
-    return summaries
+    return [_summary(_analyser, address) for address in addresses]
 
 
 def analyse_from(
@@ -57,8 +56,9 @@ def analyse_from(
     summaries: dict[int, Summary] = {}
     pending, cores, pool = sorted(starts), len(os.sched_getaffinity(0)), None
     with ExitStack() as stack:
-        stack.callback(gc.set_threshold, *gc.get_threshold())
-        gc.set_threshold(COLLECT_AFTER_OBJECTS)
+        if gc.isenabled():
+            gc.disable()
+            stack.callback(gc.enable)
         while pending:
             if pool is None and cores > 1 and len(pending) >= FEWEST_FOR_WORKERS:
                 pool = ProcessPoolExecutor(cores, multiprocessing.get_context("fork"), _adopt, (analyser,))
@@ -72,7 +72,7 @@ def analyse_from(
             finished = (
                 itertools.chain.from_iterable(pool.map(_analyse, runs))
                 if pool
-                else map(analyser.analyse, pending)
+                else (_summary(analyser, address) for address in pending)
             )
             total, callees = len(summaries) + len(pending), set[int]()
             for summary in finished:

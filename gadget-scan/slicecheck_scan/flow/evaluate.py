@@ -62,7 +62,7 @@ class _Pass:
     def visit(self, spot: Spot) -> Effects:
         earlier = [before for before in spot.predecessors if before.index < spot.index]
         if len(earlier) > 1:
-            registers, memory = self._merge(spot, earlier)
+            registers, memory = self._merge_registers(spot, earlier), self._merge_memory(spot, earlier)
         elif earlier:
             registers, memory = self._after[earlier[0]]
             if len(earlier[0].successors) > 1 or spot in self._changed:
@@ -74,53 +74,51 @@ class _Pass:
         self._after[spot] = registers, memory
         return self.machine.run(spot, registers, memory)
 
-    def _phi(self, spot: Spot, incoming: list[tuple[Spot, Value]], size: int | None = None) -> Node:
-        key = (spot, *(value for _, value in incoming)) if size is None else object()
-        if known := self.machine.graph.nodes.get(key):
+    def _phi(self, spot: Spot, earlier: list[Spot], values: list[Value], size: int | None = None) -> Node:
+        """With `size`, it is a loop's, and more values will come."""
+        key, nodes = (spot, *values) if size is None else object(), self.machine.graph.nodes
+        if known := nodes.get(key):
             return known
         origins = high = 0
-        for _, value in incoming:
-            origins |= v.sources(value)
-            high = max(high, v.top(value))
-        phi = Node(v.PHI, 8, 0, 0, spot, origins, v.ONES[size] if size else high)
-        phi.incoming = incoming
-        self.machine.graph.nodes[key] = phi
+        for value in values:
+            if isinstance(value, Node):
+                origins |= value.sources
+                value = value.top
+            if value > high:
+                high = value
+        phi = nodes[key] = Node(v.PHI, 8, 0, 0, spot, origins, v.ONES[size] if size else high)
+        phi.incoming = list(zip(earlier, values, strict=True))
         return phi
 
-    def _merge(self, spot: Spot, earlier: list[Spot]) -> State:
-        states = [self._after[before] for before in earlier]
-        registers, memory, read = states[0][0].copy(), states[0][1].copy(), self.machine.read
-        slots = {
-            slot for other, _ in states[1:] for slot, value in other.items() if registers.get(slot) != value
-        }
-        for slot in slots - {self.machine.stack_slot}:
-            values = [other.get(slot) for other, _ in states]
-            if slot < 0 or any(isinstance(value, tuple) for value in values):
-                registers.pop(slot, None)
+    def _merge_registers(self, spot: Spot, earlier: list[Spot]) -> Registers:
+        states = [self._after[before][0] for before in earlier]
+        merged = states[0].copy()
+        slots = {slot for other in states[1:] for slot, value in other.items() if merged.get(slot) != value}
+        slots.discard(self.machine.stack_slot)
+        for slot in slots:
+            values: list[Value] = []
+            for state in states:
+                value = state.get(slot)
+                if slot < 0 or isinstance(value, tuple):
+                    merged.pop(slot, None)
+                    break
+                values.append(self.machine.read(state, slot) if value is None else value)
             else:
-                registers[slot] = self._phi(
-                    spot,
-                    [(before, read(state[0], slot)) for before, state in zip(earlier, states, strict=True)],
-                )
-        for address in {
-            address
-            for _, other in states[1:]
-            if other != memory
-            for address, _ in other.items() ^ memory.items()
-        }:
-            known = [
-                (before, state[1][address])
-                for before, state in zip(earlier, states, strict=True)
-                if address in state[1]
-            ]
-            if len(known) == len(earlier) or v.sources(address) == v.STACK:
-                memory[address] = (
-                    known[0][1][0],
-                    self._phi(spot, [(before, value) for before, (_, value) in known]),
-                )
+                merged[slot] = self._phi(spot, earlier, values)
+        return merged
+
+    def _merge_memory(self, spot: Spot, earlier: list[Spot]) -> Memory:
+        states = {before: self._after[before][1] for before in earlier}
+        merged = states[earlier[0]].copy()
+        differing = (other.items() ^ merged.items() for other in states.values() if other != merged)
+        for address in {address for items in differing for address, _ in items}:
+            having = [before for before in earlier if address in states[before]]
+            if len(having) == len(earlier) or v.sources(address) == v.STACK:
+                values = [states[before][address][1] for before in having]
+                merged[address] = states[having[0]][address][0], self._phi(spot, having, values)
             else:
-                memory.pop(address, None)
-        return registers, memory
+                merged.pop(address, None)
+        return merged
 
     def _offset(self, address: Value) -> int | None:
         constant, terms = v.split(address)
@@ -131,12 +129,12 @@ class _Pass:
         for slot in [slot for slot, value in registers.items() if isinstance(value, tuple)]:
             del registers[slot]
         for slot in slots:
-            registers[slot] = self._phi(header, [(before, self.machine.read(registers, slot))], 8)
+            registers[slot] = self._phi(header, [before], [self.machine.read(registers, slot)], 8)
         for address, (size, value) in list(memory.items()):
             if (offset := self._offset(address)) is None:
                 del memory[address]
             elif offset in offsets:
-                memory[address] = size, self._phi(header, [(before, value)], size)
+                memory[address] = size, self._phi(header, [before], [value], size)
         self._at_header[header] = registers.copy(), memory.copy()
 
     def close_loops(self) -> bool:

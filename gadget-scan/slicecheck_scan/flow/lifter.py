@@ -1,6 +1,7 @@
 """Decodes a program's instructions. Each encoding is lifted once."""
 
 import bisect
+from dataclasses import replace
 
 import pypcode
 
@@ -8,16 +9,17 @@ from slicecheck_scan.flow import instruction as kinds
 from slicecheck_scan.flow.instruction import Instruction
 from slicecheck_scan.flow.pcode import ORIGIN, Template
 from slicecheck_scan.isa import ISAS
-from slicecheck_scan.isa.base import Extra
+from slicecheck_scan.isa.base import MODEL_OFFSET, Extra
 from slicecheck_scan.program import Program, Section, Symbol
 
-MOST_ENCODINGS_KEPT = 60_000
+MOST_ENCODINGS_KEPT = 150_000
 UNDECODABLE = (
     pypcode.BadDataError,
     pypcode.UnimplError,
     pypcode.LowlevelError,
     pypcode.DecoderError,
     IndexError,
+    ValueError,
 )
 
 
@@ -74,9 +76,13 @@ class Lifter:
             return None
         if extra := self.isa.extra(code):
             return self._from_table(extra)
+        # A branch to itself or to the next instruction is lifted as a loop or a choice within one.
+        if (branch := self.isa.branch(code)) and branch.offset not in (0, len(branch.model), MODEL_OFFSET):
+            model = self.decode(branch.model, 0)
+            return model and replace(model, offset=branch.offset)
         try:
             mark, *ops = self._context.translate(code, ORIGIN, max_instructions=1).ops
-        except (*UNDECODABLE, ValueError):
+        except UNDECODABLE:
             return None
         template = Template(mark.inputs[0].size, self._flags, self._ignored, self.isa.is_page_relative(code))
         template.run(ops)
@@ -105,6 +111,6 @@ class Lifter:
         code = section.data[address - section.address :][: self.isa.lengths[-1]] if section else b""
         try:
             (first,) = self._context.disassemble(code, address, max_instructions=1).instructions
-        except (*UNDECODABLE, ValueError):
+        except UNDECODABLE:
             return f"(bytes {code[:4].hex(' ')})"
         return f"{first.mnem} {first.body}".strip().lower()

@@ -94,7 +94,7 @@ def fold(op: int, size: int, a: int, b: int) -> int:
 def _top(op: int, size: int, a: Value, b: Value) -> int:
     if EQUAL <= op <= SIGNED_BORROW:
         return 1
-    high, other, most = top(a), top(b), ONES[size]
+    high, other, most = a if isinstance(a, int) else a.top, b if isinstance(b, int) else b.top, ONES[size]
     if op == ADD:
         most = min(high + other, most)
     elif op == SUB and isinstance(a, int) and other <= a:
@@ -135,7 +135,8 @@ class Graph:
             return node
         if isinstance(a, Node) and (simpler := self._simplify(op, size, a, b)) is not None:
             return simpler
-        node = self.nodes[key] = Node(op, size, a, b, None, sources(a) | sources(b), _top(op, size, a, b))
+        origins = (0 if isinstance(a, int) else a.sources) | (0 if isinstance(b, int) else b.sources)
+        node = self.nodes[key] = Node(op, size, a, b, None, origins, _top(op, size, a, b))
         return node
 
     def _simplify(self, op: int, size: int, a: Node, b: Value) -> Value | None:
@@ -214,19 +215,18 @@ class Graph:
         """A value over INPUT leaves, with those replaced."""
         if isinstance(template, int):
             return template
-        op, again = template.op, self.instantiate
+        op, a, b = template.op, template.a, template.b
         if op == INPUT:
             return inputs[template.c]  # type: ignore[no-any-return]
-        if op == SELECT:
-            return self.select(
-                again(template.c, inputs), again(template.a, inputs), again(template.b, inputs)
-            )
         if op == UNKNOWN:
             return leaf(UNKNOWN, size=template.size)
-        b = template.b
-        return self.make(
-            op, template.size, again(template.a, inputs), b if isinstance(b, int) else again(b, inputs)
-        )
+        if isinstance(a, Node):
+            a = inputs[a.c] if a.op == INPUT else self.instantiate(a, inputs)
+        if isinstance(b, Node):
+            b = inputs[b.c] if b.op == INPUT else self.instantiate(b, inputs)
+        if op == SELECT:
+            return self.select(self.instantiate(template.c, inputs), a, b)
+        return self.make(op, template.size, a, b)
 
 
 _COMMUTATIVE = frozenset((ADD, MUL, AND, OR, XOR, EQUAL))

@@ -1,4 +1,5 @@
-from slicecheck_scan.isa.base import Extra, Isa, Special
+from slicecheck_scan.bits import sign_extend
+from slicecheck_scan.isa.base import MODEL_OFFSET, Branch, Extra, Isa, Special
 
 # A mask, the value under it, and the meaning.
 _ENCODINGS: tuple[tuple[int, int, Special], ...] = (
@@ -8,11 +9,27 @@ _ENCODINGS: tuple[tuple[int, int, Special], ...] = (
     (0xFFE0001F, 0xD4200000, "trap"),  # brk
     (0xFFFF0000, 0x00000000, "trap"),  # udf
 )
+# A mask, the value under it, and the lowest bit and width of the offset in words.
+_BRANCHES = (
+    (0x7C000000, 0x14000000, 0, 26),  # b and bl
+    (0xFF000010, 0x54000000, 5, 19),  # b.cond
+    (0x7E000000, 0x34000000, 5, 19),  # cbz and cbnz
+    (0x7E000000, 0x36000000, 5, 14),  # tbz and tbnz
+)
 
 
 def _extra(code: bytes) -> Extra | None:
     word = int.from_bytes(code[:4], "little")
     return next((Extra(4, special) for mask, value, special in _ENCODINGS if word & mask == value), None)
+
+
+def _branch(code: bytes) -> Branch | None:
+    word = int.from_bytes(code[:4], "little")
+    for mask, value, shift, width in _BRANCHES:
+        if word & mask == value:
+            model = word & ~((1 << width) - 1 << shift) | MODEL_OFFSET // 4 << shift
+            return Branch(model.to_bytes(4, "little"), 4 * sign_extend(word >> shift, width))
+    return None
 
 
 ISA = Isa(
@@ -27,4 +44,5 @@ ISA = Isa(
     extra=_extra,
     fence="sb, or dsb sy and isb",
     is_page_relative=lambda code: code[3] & 0x9F == 0x90,  # adrp
+    branch=_branch,
 )

@@ -7,6 +7,8 @@ from slicecheck_scan.flow.values import Graph, Value
 Special = Literal["fence", "dsb", "isb", "trap", "plain", "return", "vm-exit"]
 """`dsb` and `isb` are a fence together. `plain` changes nothing that is tracked."""
 
+MODEL_OFFSET = 0x40
+
 
 class Extra(NamedTuple):
     """An instruction that SLEIGH lacks or that means more than its P-code says."""
@@ -16,6 +18,14 @@ class Extra(NamedTuple):
     result: str = ""
     operands: tuple[str, ...] = ()
     compute: Callable[[Graph, list[Value]], Value] | None = None
+
+
+class Branch(NamedTuple):
+    """A direct branch or call. Most differ only in their target, so one of each kind is lifted."""
+
+    model: bytes
+    """The same instruction, with a target `MODEL_OFFSET` bytes on."""
+    offset: int
 
 
 @dataclass(frozen=True)
@@ -33,3 +43,4 @@ class Isa:
     fence: str
     """How to write a fence, for advice."""
     is_page_relative: Callable[[bytes], bool] = lambda _: False
+    branch: Callable[[bytes], Branch | None] = lambda _: None

@@ -1,6 +1,6 @@
 import re
 
-from slicecheck_scan.isa.base import Extra, Isa, Special
+from slicecheck_scan.isa.base import MODEL_OFFSET, Branch, Extra, Isa, Special
 
 _ENCODINGS: dict[bytes, Special] = {
     rb"\x0f\xae[\xe8-\xef]|\x0f\x01\xe8": "fence",  # lfence, serialize
@@ -11,11 +11,19 @@ _ENCODINGS: dict[bytes, Special] = {
 }
 _PATTERN = re.compile(b"|".join(b"(%s)" % pattern for pattern in _ENCODINGS), re.DOTALL)
 _MEANINGS = list(_ENCODINGS.values())
+_NEAR_BRANCH = re.compile(rb"([\xe8\xe9]|\x0f[\x80-\x8f])(....)", re.DOTALL)  # call, jmp and jcc
 
 
 def _extra(code: bytes) -> Extra | None:
     found = _PATTERN.match(code)
     return Extra(found.end(), _MEANINGS[(found.lastindex or 1) - 1]) if found else None
+
+
+def _branch(code: bytes) -> Branch | None:
+    if not (found := _NEAR_BRANCH.match(code)):
+        return None
+    model = found[1] + (MODEL_OFFSET - found.end()).to_bytes(4, "little")
+    return Branch(model, found.end() + int.from_bytes(found[2], "little", signed=True))
 
 
 ISA = Isa(
@@ -29,4 +37,5 @@ ISA = Isa(
     ignored=("PF", "AF", "DF", "IF", "TF", "AC", "ID", "NT", "RF", "VM", "VIF", "VIP", "RIP"),
     extra=_extra,
     fence="lfence",
+    branch=_branch,
 )
