@@ -1,12 +1,12 @@
 """Manifests: where the residual stub starts and ends, and what the attacker controls in it."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import msgspec
 
 from slicecheck_scan.errors import ScanError
-from slicecheck_scan.findings import Gap
+from slicecheck_scan.findings import Gap, GapKind
 from slicecheck_scan.names import plain_name
 from slicecheck_scan.typed_files import naming
 from slicecheck_sdk.typed_files import parse_toml, read_text
@@ -34,7 +34,7 @@ class Entries(_Table, frozen=True):
 
 class AcceptedGap(_Table, frozen=True):
     function: Name
-    kind: Literal["undecoded", "indirect-jump", "indirect-call", "unreached-code", "too-complex"]
+    kind: GapKind
     reason: Name
     count: Count = 1
 

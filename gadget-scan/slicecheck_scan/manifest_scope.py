@@ -9,17 +9,13 @@ from fnmatch import filter as matching
 
 from slicecheck_scan.errors import ScanError
 from slicecheck_scan.findings import Entry, Scope
+from slicecheck_scan.isa import ISAS
 from slicecheck_scan.load import Loaded
 from slicecheck_scan.manifest import Entries, Manifest
 from slicecheck_scan.names import may_have_other_arguments, plain_name
 from slicecheck_scan.program import IsaName
 
 NAMES_SHOWN = 20
-ARGUMENT_REGISTERS: dict[IsaName, tuple[str, ...]] = {
-    "x86-64": ("rdi", "rsi", "rdx", "rcx", "r8", "r9"),
-    "aarch64": tuple(f"x{number}" for number in range(8)),
-    "riscv64": tuple(f"a{number}" for number in range(8)),
-}
 
 
 class Functions:
@@ -85,7 +81,7 @@ def _require(what: str, names: Iterable[str], indexes: list[Functions]) -> None:
 def _arguments(entries: Entries, isa: IsaName) -> set[int] | None:
     if entries.arguments is None and entries.registers is None:
         return None
-    known, where = ARGUMENT_REGISTERS[isa], f"the entry {entries.functions[0]}"
+    known, where = [name.lower() for name in ISAS[isa].arguments], f"the entry {entries.functions[0]}"
     for number in entries.arguments or ():
         if number >= len(known):
             raise ScanError(

@@ -159,9 +159,7 @@ def _bounding(condition: Node, value: Value, bound: Value, size: int) -> Iterato
 
 def _range_below_zero(value: Node, bound: int, size: int) -> int | None:
     """Clang turns first <= x < end into x - end >= first - end, without sign. Gives the range's length."""
-    while value.op in (v.TRUNCATE, v.EXTEND) and isinstance(value.a, Node):
-        value = value.a
-    length = -v.signed(bound, size)
+    value, length = v.bare(value), -v.signed(bound, size)
     is_shifted = value.op in (v.ADD, v.SUB) and isinstance(value.b, int)
     return length if is_shifted and 1 < length < min(v.ONES[size] >> 2, v.ONES[4]) else None
 

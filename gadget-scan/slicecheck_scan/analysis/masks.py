@@ -69,12 +69,14 @@ def stops_what_fails(node: Node, guard: Guard | None) -> bool:
 
 def ceiling(value: Value, guard: Guard | None) -> int:
     """The most that a value can be. A mask that is wider than the check may still fit the table."""
-    node = value
-    while isinstance(node, Node) and node.op in (v.TRUNCATE, v.EXTEND):
-        node = node.a
-    if isinstance(node, int) or not guard or guard.limit is None or not is_nospec_mask(node):
+    if (
+        isinstance(value, int)
+        or not guard
+        or guard.limit is None
+        or not is_nospec_mask(mask := v.bare(value))
+    ):
         return v.top(value)
-    mask, tried = node, range(guard.limit + 2, FAR_INDEX)
+    tried = range(guard.limit + 2, FAR_INDEX)
     if not tried or _lets_through(mask, guard, FAR_INDEX) or not _lets_through(mask, guard, tried[0]):
         return v.top(value)
     passing = bisect.bisect_left(tried, True, key=lambda each: not _lets_through(mask, guard, each))

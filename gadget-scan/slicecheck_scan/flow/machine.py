@@ -6,14 +6,17 @@ from typing import NamedTuple
 from slicecheck_scan.findings import Scope
 from slicecheck_scan.flow import instruction as kinds
 from slicecheck_scan.flow import values as v
+from slicecheck_scan.flow.graph import Graph
 from slicecheck_scan.flow.lifter import Lifter
 from slicecheck_scan.flow.spots import Spot, is_bit_search
-from slicecheck_scan.flow.values import Graph, Node, Value
+from slicecheck_scan.flow.values import Node, Value
 
 NO_FENCE = 1 << 30
 ESCAPED_BYTES = 64
 """How much of the stack a callee is taken to use through a pointer to it."""
 RESULT_ARGUMENTS = 3
+CALLERS_STACK = -10
+"""Less a copied callee's depth: the slot among the registers that keeps its caller's stack pointer."""
 
 Pending = tuple[dict[int, Value], list[Value]]
 """A flag's template among others, and the inputs to work it out from."""
@@ -125,7 +128,7 @@ class Machine:
         if block.ending in (kinds.CALL, kinds.INDIRECT_CALL, kinds.RETURN):
             effects.result = self.read(registers, self.result_slot)
         for frame in spot.leaves:
-            registers[self.stack_slot] = registers.pop(-10 - frame.depth, stack_before)
+            registers[self.stack_slot] = registers.pop(CALLERS_STACK - frame.depth, stack_before)
         return effects
 
     def _load(self, memory: Memory, address: Value, size: int, at: int) -> Value:
@@ -160,7 +163,7 @@ class Machine:
         self, spot: Spot, effects: Effects, registers: Registers, memory: Memory, stack: Value | Pending
     ) -> None:
         if spot.enters:
-            registers[-10 - spot.enters.depth] = stack
+            registers[CALLERS_STACK - spot.enters.depth] = stack
         else:
             registers[self.stack_slot] = stack
         if spot.block.stub and spot.block.stub.kind == "nothing":

@@ -5,8 +5,9 @@ from typing import Any
 
 from slicecheck_scan.flow import instruction as kinds
 from slicecheck_scan.flow import values as v
+from slicecheck_scan.flow.graph import Graph
 from slicecheck_scan.flow.instruction import Instruction, Transfer
-from slicecheck_scan.flow.values import ONES, Graph, Value
+from slicecheck_scan.flow.values import ONES, Value
 
 # Instructions are lifted here. A constant near this address is therefore relative to the instruction.
 ORIGIN = 0x5A5A_0000_0800

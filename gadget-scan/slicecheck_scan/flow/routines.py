@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from slicecheck_scan.flow import instruction as kinds
 from slicecheck_scan.flow import values as v
+from slicecheck_scan.flow.graph import Graph
 from slicecheck_scan.flow.instruction import Instruction
 from slicecheck_scan.flow.lifter import Lifter
 from slicecheck_scan.program import Stub
@@ -24,6 +25,10 @@ class Block:
     """A call without successors is the function's last act."""
     stub: Stub | None = None
     is_tail: bool = False
+
+    @property
+    def may_return(self) -> bool:
+        return self.is_tail or self.ending in (kinds.RETURN, kinds.INDIRECT_JUMP, UNDECODED)
 
 
 @dataclass(slots=True)
@@ -137,7 +142,7 @@ class Decoder:
 
     def _fixed_target(self, at: int, instruction: Instruction, previous: Placed | None) -> int | None:
         """Where two instructions make a far call, or a call goes through the GOT."""
-        graph, registers = v.Graph(), dict[int, v.Value]()
+        graph, registers = Graph(), dict[int, v.Value]()
         for address, each in filter(None, (previous, (at, instruction))):
             here = {kinds.HERE: address, kinds.PAGE: address & ~0xFFF}
             inputs = [here.get(slot) or registers.get(slot) or v.leaf(v.UNKNOWN) for slot in each.inputs]

@@ -77,15 +77,7 @@ class Expander:
             return None
         cost = routine.size
         for block in routine.blocks.values():
-            if block.ending not in (
-                kinds.NEXT,
-                kinds.JUMP,
-                kinds.BRANCH,
-                kinds.CALL,
-                kinds.INDIRECT_CALL,
-                kinds.RETURN,
-                kinds.STOP,
-            ):
+            if block.ending in (kinds.INDIRECT_JUMP, UNDECODED):
                 return None
             if block.ending == kinds.CALL and block.callee is not None:
                 cost += self._cost(block.callee, depth + 1) or 0
@@ -93,10 +85,7 @@ class Expander:
 
     def _can_return(self, address: int) -> bool:
         routine = self._small(address)
-        closed = (kinds.NEXT, kinds.JUMP, kinds.BRANCH, kinds.CALL, kinds.INDIRECT_CALL, kinds.STOP)
-        return routine is None or any(
-            block.is_tail or block.ending not in closed for block in routine.blocks.values()
-        )
+        return routine is None or any(block.may_return for block in routine.blocks.values())
 
     def _shortest_call(self, address: int, depth: int = 1) -> int:
         """The fewest instructions in which a function returns. A way through a fence does not count."""
@@ -113,7 +102,7 @@ class Expander:
             length += len(block.instructions)
             if depth and block.ending == kinds.CALL and block.callee is not None:
                 length += self.call_length(block.callee, depth - 1)
-            if block.is_tail or block.ending in (kinds.RETURN, kinds.INDIRECT_JUMP, UNDECODED):
+            if block.may_return:
                 return length
             for successor in block.successors:
                 heapq.heappush(pending, (length, successor))

@@ -2,7 +2,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from slicecheck_scan.flow.values import Graph, Value
+from slicecheck_scan.flow.graph import Graph
+from slicecheck_scan.flow.values import Value
 
 Special = Literal["fence", "dsb", "isb", "trap", "plain", "return", "vm-exit"]
 """`dsb` and `isb` are a fence together. `plain` changes nothing that is tracked."""

@@ -1,6 +1,7 @@
 from collections.abc import Callable
 from functools import partial
 
+from slicecheck_scan.flow.graph import Graph
 from slicecheck_scan.flow.values import (
     ADD,
     ALL_ONES,
@@ -13,7 +14,6 @@ from slicecheck_scan.flow.values import (
     SIGNED_LESS,
     TRUNCATE,
     XOR,
-    Graph,
     Value,
 )
 from slicecheck_scan.isa.base import Extra, Isa

@@ -4,6 +4,7 @@ import struct
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
+from slicecheck_scan.bits import sign_extend
 from slicecheck_scan.errors import ScanError
 from slicecheck_scan.load.image import Image, Memory
 from slicecheck_scan.program import IsaName
@@ -52,16 +53,11 @@ def jump_at(isa: IsaName, memory: Memory, address: int) -> tuple[int, int] | Non
         length = 5 if code[0] == 0xE9 else 2
         return address + length + int.from_bytes(code[1:length], "little", signed=True), length
     if isa == "aarch64" and word >> 26 == 0b000101:
-        return address + 4 * signed(word, 26), 4
+        return address + 4 * sign_extend(word, 26), 4
     if isa == "riscv64" and word & 0xFFF == 0x06F:
         offset = word & 0xFF000 | word >> 9 & 0x800 | word >> 20 & 0x7FE | word >> 11 & 0x100000
-        return address + signed(offset, 21), 4
+        return address + sign_extend(offset, 21), 4
     return None
-
-
-def signed(value: int, bits: int) -> int:
-    sign = 1 << bits - 1
-    return (value & 2 * sign - 1 ^ sign) - sign
 
 
 def hidden_edges(image: Image, memory: Memory) -> Iterator[tuple[int, int]]:
@@ -99,4 +95,4 @@ def _warnings(image: Image, memory: Memory) -> Iterator[int]:
     # Xen's first two kinds of frame run a function or warn; the rest are fatal.
     frames = find_table(image, memory, [], "__start_bug_frames", "__stop_bug_frames_1")
     if frames and image.file.isa == "x86-64":
-        yield from (at + signed(offset, 24) for at, offset in frames.rows("<I4x"))
+        yield from (at + sign_extend(offset, 24) for at, offset in frames.rows("<I4x"))

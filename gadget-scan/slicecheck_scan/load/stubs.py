@@ -4,6 +4,7 @@ import re
 import struct
 from collections.abc import Iterator
 
+from slicecheck_scan.bits import sign_extend
 from slicecheck_scan.load.elf import STT_GNU_IFUNC
 from slicecheck_scan.load.image import PAGE, Image, Region
 from slicecheck_scan.load.link import Linker
@@ -114,6 +115,6 @@ def _plt_entries(isa: IsaName, plt: Region) -> Iterator[tuple[int, int]]:
             yield 4 * number, here + (high & -PAGE) + (low >> 20)
         elif isa == "aarch64" and high & 0x9F00001F == 0x90000010 and low & 0xFFC003FF == 0xF9400211:
             # [bti c] adrp x16; ldr x17
-            pages = ((high >> 3 & 0x1FFFFC | high >> 29 & 3) ^ 0x100000) - 0x100000
+            pages = sign_extend(high >> 3 & 0x1FFFFC | high >> 29 & 3, 21)
             landing_pad = number > 0 and words[number - 1] & 0xFFFFFFFF == 0xD503245F
             yield 4 * (number - landing_pad), (here & -PAGE) + pages * PAGE + 8 * (low >> 10 & 0xFFF)
