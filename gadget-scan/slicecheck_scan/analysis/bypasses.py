@@ -1,6 +1,6 @@
 """Pairs a function's checks with the accesses that a misprediction reaches."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Set
 
 from slicecheck_scan.analysis import exposures, guards, indices, leaks
 from slicecheck_scan.analysis.guards import Guard
@@ -110,7 +110,7 @@ class Finder:
             *(uses.plain.get(root, ()) if is_pointer_check else ()),
         ]
 
-    def _try(self, branch: Spot, guard: Guard, checked: set[Node], uses: Iterable[Use]) -> None:
+    def _try(self, branch: Spot, guard: Guard, checked: Set[Node], uses: Iterable[Use]) -> None:
         # What lies wholly inside a callee is found when that is analysed by itself.
         candidates = [use for use in dict.fromkeys(uses) if not _share_a_copy(branch, use.spot)]
         if guard.kind == "floor":
@@ -156,14 +156,14 @@ class Finder:
             branch, 1 - guard.side, guard.value if guard.kind == "equality" else None
         )
 
-    def _protects(self, branch: Spot, guard: Guard, checked: set[Node], use: Use) -> bool:
+    def _protects(self, branch: Spot, guard: Guard, checked: Set[Node], use: Use) -> bool:
         """A value that gets there even when it fails the check was never being checked for that use."""
         failing = self._failing(branch, guard)
         if failing.distance(use.spot, use.position) is None:
             return True
         return Tracer(self._lifter, checked, guard, failing).carried_by(use.address) is None
 
-    def _has_twin(self, branch: Spot, guard: Guard, checked: set[Node], access: Access, index: Index) -> bool:
+    def _has_twin(self, branch: Spot, guard: Guard, checked: Set[Node], access: Access, index: Index) -> bool:
         """If the other side indexes the same place, the branch only picks a method, as in a copy."""
         constant, terms = v.split(access.address)
         failing, passing = (

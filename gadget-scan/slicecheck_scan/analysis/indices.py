@@ -1,6 +1,7 @@
 """Decides whether an address holds a checked value as an index, with nothing to keep it inside its table."""
 
 import itertools
+from collections.abc import Set
 from typing import NamedTuple
 
 from slicecheck_scan.analysis import masks
@@ -40,14 +41,13 @@ def _in_program(lifter: Lifter, constant: int) -> bool:
     return constant >= v.LEAST_ADDRESS and lifter.section_at(constant) is not None
 
 
-def checked_roots(guard: Guard) -> set[Node]:
+def checked_roots(guard: Guard) -> Set[Node]:
     """Those that the attacker controls, and that can be far out of bounds when they come to the check."""
-    found = {
+    found = (
         root for root in roots(guard.value) if root.sources & v.CONTROLLED and _is_wild(root, guard.value)
-    }
-    return (
-        {root for root in found if root.op != v.RESULT} if guard.kind == "sign" else found
-    )  # a test for an error
+    )
+    # A test of a result's sign is one for an error.
+    return dict.fromkeys(root for root in found if guard.kind != "sign" or root.op != v.RESULT).keys()
 
 
 def is_va_arg(address: Node, guard: Guard) -> bool:
@@ -88,7 +88,7 @@ class Tracer:
     """Follows the roots of one checked value into addresses."""
 
     def __init__(
-        self, lifter: Lifter | None, checked: set[Node], guard: Guard | None, reach: Reach | None
+        self, lifter: Lifter | None, checked: Set[Node], guard: Guard | None, reach: Reach | None
     ) -> None:
         self._lifter, self._checked, self._guard, self._reach = lifter, checked, guard, reach
         self._carried: dict[Node, Node | None] = {}

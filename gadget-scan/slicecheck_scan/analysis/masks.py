@@ -1,7 +1,7 @@
 """Recognises the ways in which code keeps an index in range without a branch."""
 
 import bisect
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 
 from slicecheck_scan.analysis.guards import ORDERINGS, SMALL, Guard, comparisons, outcome
 from slicecheck_scan.flow import values as v
@@ -29,7 +29,7 @@ def _compared(mask: Value, depth: int = 8) -> list[tuple[Value, Value]] | None:
     return None if None in parts else [pair for part in parts for pair in part or ()]
 
 
-def _is_clamp(pairs: Iterable[tuple[Value, Value]], subject: set[Node]) -> bool:
+def _is_clamp(pairs: Iterable[tuple[Value, Value]], subject: Set[Node]) -> bool:
     return any(subject & (roots(one) | roots(other)) for one, other in pairs)
 
 

@@ -1,7 +1,7 @@
 """Values as a graph in which equal computations are one node. All are unsigned, and extended with zeros."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from typing import Any
 
 # Operations on `a` and `b`, whose size is that of their operands.
@@ -133,9 +133,9 @@ def bare(node: Node) -> Node:
     return node
 
 
-def roots(value: Value, through_phis: bool = False) -> set[Node]:
-    """The arguments, loads, results and PHIs that a value is computed from."""
-    found, seen, pending = set[Node](), set[Node](), [value]
+def roots(value: Value, through_phis: bool = False) -> Set[Node]:
+    """The arguments, loads, results and PHIs that a value is computed from, in a fixed order."""
+    found, seen, pending = dict[Node, None](), set[Node](), [value]
     while pending and len(seen) < MOST_NODES_VISITED:
         node = pending.pop()
         if isinstance(node, Node) and node not in seen:
@@ -143,7 +143,7 @@ def roots(value: Value, through_phis: bool = False) -> set[Node]:
             if node.op < LOAD:
                 pending += node.a, node.b
                 continue
-            found.add(node)
+            found[node] = None
             if through_phis and node.op == PHI:
                 pending += [incoming for _, incoming in node.incoming]
-    return found
+    return found.keys()
