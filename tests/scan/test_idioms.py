@@ -25,3 +25,10 @@ def test_a_search_of_a_bitmap_gives_no_wild_index(slicecheck, tmp_path, callee, 
 def test_a_test_of_error_bits_bounds_no_table(slicecheck, tmp_path, bits, code):
     body = f"mov %rdi, %rax; shr ${bits}, %rax; jnz 1f; mov (%rsi,%rdi,8), %rax\n1: ret"
     assert scan(slicecheck, assemble(tmp_path / "program.o", function("entry", body))).code == code
+
+
+@pytest.mark.parametrize("safe_access", ["", "mov %edi, %eax; and $15, %eax; mov (%rcx,%rax,8), %rax"])
+def test_a_safe_access_in_a_loop_hides_no_gadget(slicecheck, tmp_path, safe_access):
+    body = f"cmp $16, %rdi; jae 2f; lea table(%rip), %rcx\n1: {safe_access}\n"
+    body += "add $1, %rdi; mov (%rcx,%rdi,8), %rdx; dec %rsi; jnz 1b\n2: ret"
+    assert scan(slicecheck, assemble(tmp_path / "program.o", function("entry", body))).code == 1

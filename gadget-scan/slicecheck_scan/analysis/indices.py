@@ -92,14 +92,24 @@ class Tracer:
     ) -> None:
         self._lifter, self._checked, self._guard, self._reach = lifter, checked, guard, reach
         self._carried: dict[Node, Node | None] = {}
+        self._dead_ends: list[Node] = []
+        self._asked_again: set[Node] = set()
 
     def carried_by(self, node: Value, depth: int = 48) -> Node | None:
         """A checked root that reaches this value without passing a mask."""
         if isinstance(node, int) or node in self._checked:
             return None if isinstance(node, int) else node
-        if node not in self._carried and depth and node.sources & v.CONTROLLED:
-            self._carried[node] = None
-            self._carried[node] = self._through(node, depth - 1)
+        if node in self._carried:
+            self._asked_again.add(node)
+        elif depth and node.sources & v.CONTROLLED:
+            self._carried[node], start = None, len(self._dead_ends)
+            root = self._carried[node] = self._through(node, depth - 1)
+            if root is None:
+                self._dead_ends.append(node)
+            elif node in self._asked_again:
+                # A loop led back here before the answer was known, so what it went through was no dead end.
+                while len(self._dead_ends) > start:
+                    del self._carried[self._dead_ends.pop()]
         return self._carried.get(node)
 
     def _choices(self, node: Node) -> list[Value]:
@@ -111,7 +121,7 @@ class Tracer:
     def _through(self, node: Node, depth: int) -> Node | None:
         op, guard = node.op, self._guard
         if op == v.PHI:
-            return next(filter(None, [self.carried_by(each, depth) for each in self._choices(node)]), None)
+            return next(filter(None, (self.carried_by(each, depth) for each in self._choices(node))), None)
         if op >= v.LOAD or v.EQUAL <= op <= v.SIGNED_BORROW:
             return None
         # An amount to shift or divide by is no index.
