@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Set
 
-from slicecheck_scan.analysis import exposures, guards, indices, leaks
+from slicecheck_scan.analysis import exposures, guards, indices, leaks, va_lists
 from slicecheck_scan.analysis.guards import Guard
 from slicecheck_scan.analysis.indices import Index, Tracer
 from slicecheck_scan.analysis.reach import Explorer, Reach
@@ -119,6 +119,7 @@ class Finder:
             return
         reach = self._explorer.speculate(branch, guard.side, self._window)
         tracer = Tracer(self._lifter, checked, guard, reach)
+        graph, isa = self._evaluation.machine.graph, self._lifter.isa
         for use in candidates:
             if (distance := reach.distance(use.spot, use.position)) is None or not (
                 root := tracer.carried_by(use.address)
@@ -131,7 +132,7 @@ class Finder:
                 else isinstance(use, Access)
             ) or not self._protects(branch, guard, checked, use):
                 continue
-            if index and index.table.scale == 1 and indices.is_va_arg(use.address, guard):
+            if index and index.table.scale == 1 and va_lists.is_va_arg(use.address, guard, graph, isa):
                 continue
             check = self._check(branch, guard, root)
             if isinstance(use, Argument):

@@ -12,8 +12,6 @@ from slicecheck_scan.flow import values as v
 from slicecheck_scan.flow.lifter import Lifter
 from slicecheck_scan.flow.values import Node, Value, roots
 
-# va_arg on x86-64 compares its own offsets with these. The pointer that it adds them to lies so far on.
-VA_LIST_LIMITS = {0x2F: 16, 0xAF: 12}
 FARTHEST_FIELD = 1 << 24
 
 
@@ -48,15 +46,6 @@ def checked_roots(guard: Guard) -> Set[Node]:
     )
     # A test of a result's sign is one for an error.
     return dict.fromkeys(root for root in found if guard.kind != "sign" or root.op != v.RESULT).keys()
-
-
-def is_va_arg(address: Node, guard: Guard) -> bool:
-    if guard.limit not in VA_LIST_LIMITS or guard.value.op != v.LOAD:
-        return False
-    offset, base = v.split(guard.value.a)
-    save_area = offset + VA_LIST_LIMITS[guard.limit or 0] & v.ALL_ONES, base
-    loads = (each for each in roots(address, through_phis=True) if each.op == v.LOAD and each.size == 8)
-    return guard.value.size == 4 and any(v.split(each.a) == save_area for each in loads)
 
 
 def _is_wild(root: Node, checked: Node) -> bool:

@@ -1,5 +1,5 @@
 from slicecheck_scan.bits import sign_extend
-from slicecheck_scan.isa.base import MODEL_OFFSET, Branch, Extra, Isa, Special
+from slicecheck_scan.isa.base import MODEL_OFFSET, Branch, Extra, Isa, Special, VaOffset
 
 # A mask, the value under it, and the meaning.
 _ENCODINGS: tuple[tuple[int, int, Special], ...] = (
@@ -45,4 +45,9 @@ ISA = Isa(
     fence="sb, or dsb sy and isb",
     is_page_relative=lambda code: code[3] & 0x9F == 0x90,  # adrp
     branch=_branch,
+    # __gr_offs and __vr_offs, which count up to zero.
+    va_offsets=(
+        VaOffset(tuple(-room & 0xFFFFFFFF for room in (0, 7, 8, 15, 16)), -16, -24),
+        VaOffset(tuple(-room & 0xFFFFFFFF for room in (0, 15, 16)), -12, -28),
+    ),
 )

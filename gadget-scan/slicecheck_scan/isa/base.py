@@ -29,6 +29,17 @@ class Branch(NamedTuple):
     offset: int
 
 
+class VaOffset(NamedTuple):
+    """A field of va_list that says how many registers of one kind have been used."""
+
+    limits: tuple[int, ...]
+    """What compilers compare it with."""
+    to_saved: int
+    """From it to the pointer that it is added to."""
+    to_stacked: int
+    """From it to the pointer to the arguments on the stack."""
+
+
 @dataclass(frozen=True)
 class Isa:
     language: str
@@ -45,3 +56,4 @@ class Isa:
     """How to write a fence, for advice."""
     is_page_relative: Callable[[bytes], bool] = lambda _: False
     branch: Callable[[bytes], Branch | None] = lambda _: None
+    va_offsets: tuple[VaOffset, ...] = ()

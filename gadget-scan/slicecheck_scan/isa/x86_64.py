@@ -1,6 +1,6 @@
 import re
 
-from slicecheck_scan.isa.base import MODEL_OFFSET, Branch, Extra, Isa, Special
+from slicecheck_scan.isa.base import MODEL_OFFSET, Branch, Extra, Isa, Special, VaOffset
 
 _ENCODINGS: dict[bytes, Special] = {
     rb"\x0f\xae[\xe8-\xef]|\x0f\x01\xe8": "fence",  # lfence, serialize
@@ -38,4 +38,9 @@ ISA = Isa(
     extra=_extra,
     fence="lfence",
     branch=_branch,
+    # gp_offset and fp_offset, each with room for one or two more registers.
+    va_offsets=(
+        VaOffset((31, 32, 33, 39, 40, 41, 47, 48), 16, 8),
+        VaOffset((143, 144, 145, 159, 160, 161, 175, 176), 12, 4),
+    ),
 )
