@@ -130,7 +130,7 @@ def installs(session: nox.Session, source: str, version: str) -> None:
 @nox.session(venv_backend="venv")
 def release(session: nox.Session) -> None:
     """Build the sdist and the wheel in dist/, and check them. It uploads nothing."""
-    session.install("build", "twine")
+    session.install("build", "hatchling", "twine")
     session.run("python", "release/packages.py")
 
 

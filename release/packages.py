@@ -13,7 +13,7 @@ VERSION = PROJECT["project"]["version"]
 
 
 def build(into: Path) -> tuple[Path, Path]:
-    subprocess.run([sys.executable, "-m", "build", "--quiet", "--outdir", into, CLONE], check=True)
+    subprocess.run([sys.executable, "-m", "build", "--no-isolation", "--outdir", into, CLONE], check=True)
     return into / f"slicecheck-{VERSION}.tar.gz", into / f"slicecheck-{VERSION}-py3-none-any.whl"
 
 
