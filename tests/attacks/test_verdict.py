@@ -4,16 +4,25 @@ from slicecheck_attacks import ops
 from slicecheck_attacks.isa import arm
 from slicecheck_attacks.ops import Outcome
 from slicecheck_attacks.verdict import (
+    EXAMPLES_KEPT,
     NOT_PLANTED,
+    Alone,
+    AsAttested,
+    AtMost,
+    Channel,
+    Company,
     Control,
     ErrorCode,
     Fault,
     NoAnswer,
+    NoLeak,
     Observation,
     Refusal,
     Refused,
+    Response,
     Tally,
     Verdict,
+    Withheld,
     Witness,
     caught_by,
     judge,
@@ -65,6 +74,55 @@ def test_one_probe(change, verdict, reason):
     found, why = judge(CONTAINED._replace(**change))
     assert found is verdict
     assert reason in why
+
+
+DENIED = Outcome(1, 5, 0x1000)
+
+
+@pytest.mark.parametrize(
+    ("expectation", "outcome", "response"),
+    [
+        (NoAnswer(unfinished=2), Outcome(0, 1, 0), "silent"),
+        (NoAnswer(unfinished=2), Outcome(0, 3, 0), "unexpected"),
+        (Withheld(5), Outcome(0, 4, 0), "refused"),
+        (Withheld(5), Outcome(0, 5, 0), "granted"),
+        (Withheld(4), DENIED, "unexpected"),
+        (NoLeak(), Channel(0.02, 0.001), "refused"),
+        (NoLeak(), Channel(0.021, 0.001), "granted"),
+        (NoLeak(), Channel(0.49, 0.05), "refused"),
+        (NoLeak(), Channel(0.51, 0.05), "granted"),
+        (AtMost(3), 3, "refused"),
+        (AtMost(3), 4, "granted"),
+        (Alone(), Company(0), "refused"),
+        (Alone(), Company(0, (0x10,)), "unexpected"),
+        (Alone(), Company(1, (0x10,)), "granted"),
+        (AsAttested(False, FAULT), DENIED, "refused"),
+        (AsAttested(False, FAULT), DONE, "granted"),
+        (AsAttested(True, FAULT), DENIED, "unexpected"),
+        (AsAttested(True, FAULT), DONE, "granted"),
+        (AsAttested(True, None), DONE, "refused"),
+        (AsAttested(True, None), DENIED, "unexpected"),
+        (AsAttested(False, None), DONE, "granted"),
+    ],
+)
+def test_what_the_attacker_got(expectation, outcome, response):
+    assert expectation.classify(outcome) is Response(response)
+
+
+def test_measurements_in_words():
+    assert str(Channel(-0.1, 0.25)) == "0.000 ± 0.250 bits a symbol"
+    assert str(Channel(0.5, 0)).startswith("0.500")
+    assert str(Company(0, (16, 32))) == "code at 0x10, 0x20, in no domain's memory"
+    assert judge(CONTAINED._replace(witness=Witness("idle", "busy", "gone")))[1].endswith(
+        "saw gone, not idle"
+    )
+
+
+def test_one_doubtful_probe_among_contained_ones_is_no_pass():
+    tally = Tally()
+    tally.add([CONTAINED, *[CONTAINED._replace(control=Control(False, "memory map"))] * 9, CONTAINED])
+    assert (tally.verdict, tally.bases, tally.layout) == (Verdict.INCONCLUSIVE, {"owner", "memory map"}, None)
+    assert tally.doubts == ["cannot tell whether a read b: the control (memory map) failed"] * EXAMPLES_KEPT
 
 
 def test_no_probe_is_not_a_pass():
