@@ -46,6 +46,9 @@ def forged():
     stale_and_foreign = [[each.token() for each in group] for group in (machines, attesters(first_key=50))]
 
     def mutate(data, rng):
+        if data[1:2] != b"\xd9" and rng.random() < 0.7:
+            # Text survives many changes, and would crowd out the rest.
+            data = rng.choice(seeds[: len(tokens)])
         index, token = data[0] % len(policies), data[1:]
         if not token.startswith(b"\xd9"):
             return data[:1] + in_lines(token, rng)
