@@ -34,9 +34,9 @@ def _is_wording(mutation):
     old, new = mutation.original_node, mutation.mutated_node
     if not isinstance(old, cst.Call):
         return False
-    if _code(old.func) in MESSAGES and len(new.args) == len(old.args):
-        is_rule = _code(old.func) in ("mismatch", "Reason") and not new.args[0].deep_equals(old.args[0])
-        return not is_rule
+    if _code(old.func) in MESSAGES:
+        names_a_rule = _code(old.func) in ("mismatch", "Reason")
+        return not names_a_rule or _code(new.args[0].value) != "None"
     gone = Counter(_code(arg.value) for arg in old.args) - Counter(_code(arg.value) for arg in new.args)
     return bool(gone) and all(map(WORDING.fullmatch, gone))
 

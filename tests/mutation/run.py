@@ -14,7 +14,7 @@ import resource
 import signal
 import sys
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from pathlib import Path
 
 import coverage
@@ -128,15 +128,18 @@ class Runner:
         failure, self.seconds, self.reached = in_a_fork(self.survey)
         if failure >= 0:
             pytest.exit(f"the tests fail with no mutant: {self.items[failure].nodeid}", 3)
-        kills = {}
+        kills = defaultdict(Counter)
         print(len(self.mutants), "mutants,", len(self.items), "tests", flush=True)
         for mutant in self.mutants:
-            is_first, killers = mutant.place not in kills, kills.setdefault(mutant.place, Counter())
-            order = sorted(self.covering(mutant), key=lambda test: (-killers[test], self.seconds[test]))
+            is_first = mutant.place not in kills
+            near, around = kills[mutant.place], kills[mutant.module]
+            # A test that killed a mutant nearby is the likeliest to kill this one.
+            order = sorted(self.covering(mutant), key=lambda t: (-near[t], -around[t], self.seconds[t]))
             if is_first and in_a_fork(self.attempt, mutant, order[:3], False) != -1:
                 pytest.exit(f"{mutant.place} fails when it is put back unchanged", 3)
             killer = in_a_fork(self.attempt, mutant, order) if order else -1
-            killers[killer] += 1
+            near[killer] += 1
+            around[killer] += 1
             if killer == -1:
                 self.survivors.append(str(mutant))
                 print("survived:", mutant, flush=True)

@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from msgspec.structs import replace
 
-from slicecheck_verifier.appraise import appraise
+from slicecheck_verifier.appraise import appraise, challenge_for
 from slicecheck_verifier.batch import Verdict, condense
 from slicecheck_verifier.claims import Component
 from slicecheck_verifier.formats import read_evidence
@@ -115,6 +115,10 @@ def test_the_nearest_entry_is_named_with_all_its_differences_and_never_approved(
 
 def test_an_entry_that_the_index_did_not_find_is_still_judged():
     assert nearest_of(entry("fits"), entry("x")) == ("fits", [])
+
+
+def test_the_shortest_nonce():
+    assert challenge_for(b"8 bytes!") == b"8 bytes!" + bytes(56)
 
 
 def test_the_index_finds_a_realms_workload():

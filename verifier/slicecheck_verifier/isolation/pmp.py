@@ -118,9 +118,8 @@ def _rewritten_spans(state: PmpFilter, index: int) -> list[Span]:
     if following & (LOCKED | MODE) != LOCKED | TOR:
         return [(0, PHYSICAL_LIMIT)]
     # A locked TOR entry freezes the address below it, but not that entry's mode.
-    base, end = _span(state, index, TOR)
-    base_is_frozen = index and state.config[index - 1] & LOCKED
-    return [_span(state, index, NAPOT), (base if base_is_frozen else 0, end)]
+    # If its own base could move, the entry below would already have reached everything.
+    return [_span(state, index, NAPOT), _span(state, index, TOR)]
 
 
 def _without(spans: list[Span], low: int, high: int) -> list[Span]:
