@@ -45,15 +45,13 @@ _BY_POINT_SIZE = {1 + 2 * curve.size: curve for curve in CURVES}
 class PublicKey:
     """A point on P-256 or P-384. Raises ValueError for anything else."""
 
-    __slots__ = ("_native", "curve", "instance_id", "point")
+    __slots__ = ("_native", "curve", "point")
 
     def __init__(self, point: bytes) -> None:
         if len(point) not in _BY_POINT_SIZE or not point.startswith(UNCOMPRESSED):
             raise ValueError("it is not an uncompressed P-256 or P-384 point")
         self.point = point
         self.curve = _BY_POINT_SIZE[len(point)]
-        self.instance_id = b"\x01" + hashlib.sha256(point).digest()
-        """How a slice token names this device key."""
         try:
             self._native = EC.new_key_from_der_data(self.curve.der_prefix + point)
         except RuntimeError as error:
@@ -67,6 +65,11 @@ class PublicKey:
 
     def __reduce__(self) -> tuple[type["PublicKey"], tuple[bytes]]:
         return PublicKey, (self.point,)
+
+    @property
+    def instance_id(self) -> bytes:
+        """How a slice token names this device key."""
+        return b"\x01" + hashlib.sha256(self.point).digest()
 
     def pem(self) -> str:
         body = binascii.b2a_base64(self.curve.der_prefix + self.point, newline=False).decode()
