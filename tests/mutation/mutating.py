@@ -5,7 +5,6 @@ import importlib
 import inspect
 import re
 from collections import Counter
-from os.path import commonprefix
 from pathlib import Path
 from typing import NamedTuple
 
@@ -28,6 +27,10 @@ mutators.mutation_operators.append((cst.If, "branch", _never))
 
 def _code(node):
     return " ".join(EMPTY.code_for_node(node).split())
+
+
+def _in_common(one, other):
+    return next((at for at, letter in enumerate(one) if other[at : at + 1] != letter), len(one))
 
 
 def _is_wording(mutation):
@@ -68,8 +71,8 @@ class Mutant(NamedTuple):
         before, after = (ast.unparse(ast.parse(self.source(flag))).splitlines() for flag in (False, True))
         old, new = next((pair for pair in zip(before, after, strict=False) if len(set(pair)) > 1), ("", ""))
         old, new = old.strip(), new.strip()
-        start = max(0, len(commonprefix([old, new])) - CONTEXT)
-        end = max(0, len(commonprefix([old[start:][::-1], new[start:][::-1]])) - CONTEXT)
+        start = max(0, _in_common(old, new) - CONTEXT)
+        end = max(0, _in_common(old[start:][::-1], new[start:][::-1]) - CONTEXT)
         return f"{self.place}: {old[start : len(old) - end]}  ->  {new[start : len(new) - end]}"
 
     def apply(self, mutated=True):

@@ -27,7 +27,8 @@ VERIFIER = (
     "rules rules.findings rules.platform rules.prototype rules.validity rules.workload policy.index "
     "isolation.binding isolation.confinement isolation.gpt isolation.overlap isolation.pmp "
     "isolation.resources isolation.spans isolation.tree appraise batch chain keys "
-    "formats formats.cbor formats.cca formats.cose formats.platform_cache formats.prototype formats.slice_token"
+    "formats formats.cbor formats.cca formats.cose formats.platform_cache "
+    "formats.prototype formats.slice_token"
 )
 MODULES = ["slicecheck_attacks.verdict", *(f"slicecheck_verifier.{name}" for name in VERIFIER.split())]
 TESTS = ["tests/verifier", "tests/attacks/test_verdict.py"]

@@ -162,6 +162,14 @@ def test_a_cose_key(change):
         cose.read_cose_key(cbor2.dumps(key | change), "here")
 
 
+def test_a_point_has_one_encoding_so_that_a_revoked_key_has_no_alias():
+    point = PMP.device.public.point
+    hybrid = bytes([6 | point[-1] & 1]) + point[1:]
+    for other in (hybrid, point[:-1]):
+        with pytest.raises(MalformedError, match="not an uncompressed"):
+            cose.read_point(other, "here")
+
+
 def test_a_signature_of_another_length_never_holds():
     signature = PMP.device.sign(b"message")
     assert PMP.device.public.verifies(b"message", signature)

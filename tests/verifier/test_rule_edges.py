@@ -6,7 +6,8 @@ import pytest
 from msgspec.structs import replace
 
 from slicecheck_verifier.appraise import appraise, challenge_for
-from slicecheck_verifier.batch import Verdict, condense
+from slicecheck_verifier.batch import Verdict, condense, cross_check
+from slicecheck_verifier.chain import authenticate
 from slicecheck_verifier.claims import Component
 from slicecheck_verifier.formats import read_evidence
 from slicecheck_verifier.policy.model import ComponentPin, Release, Revoked, TrustAnchor
@@ -115,6 +116,18 @@ def test_the_nearest_entry_is_named_with_all_its_differences_and_never_approved(
 
 def test_an_entry_that_the_index_did_not_find_is_still_judged():
     assert nearest_of(entry("fits"), entry("x")) == ("fits", [])
+
+
+def test_each_token_of_a_batch_keeps_its_own_verdict():
+    judged = [condense(appraise(t, REALM_POLICY, nonce=None), REALM_POLICY) for t in (REALM.token(), b"junk")]
+    assert [verdict.passed for verdict in cross_check(judged * 2)] == [True, False] * 2
+
+
+@pytest.mark.parametrize("attester", [SLICE, REALM], ids="sr")
+def test_the_chain_refuses_a_key_that_is_limited_to_another_machine(attester):
+    key = attester.device.public
+    [reason] = authenticate(read_evidence(attester.token()), [TrustAnchor("other", key, bytes(33))])
+    assert str(reason).endswith(f"whose key is trusted, found instance id {key.instance_id.hex()}")
 
 
 def test_the_shortest_nonce():
