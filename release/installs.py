@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from urllib.parse import quote
 
 from packages import CLONE, build
 
@@ -59,7 +60,8 @@ def require(holds: object, otherwise: str) -> None:
 def source(kind: str, home: Path) -> str:
     if kind == "git":
         subprocess.run(["git", "clone", "--quiet", "--bare", "--no-local", CLONE, home / "a.git"], check=True)
-        return f"git+{(home / 'a.git').as_uri()}"
+        # The pip of Debian 12 refuses a URL without a host.
+        return f"git+file://localhost{quote(str(home))}/a.git"
     sdist, wheel = build(home / "dist")
     return {"sdist": sdist, "wheel": wheel}[kind].as_uri()
 
