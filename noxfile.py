@@ -57,14 +57,14 @@ def without_source(name: str) -> str:
 # Every built-in target and every family is in the matrix. A line here says what more is expected.
 add_sessions(
     *built_in_targets(
-        Target("core-slicing", least_contained=45, least_caught=25, unproven=()),
-        Target("bareslice", least_contained=40, least_caught=20, unproven=()),
-        Target("core-gapping", least_contained=90, least_caught=65, unproven=()),
-        Target("quarantine", least_contained=50, least_caught=50, unproven=()),
-        Target("twinvisor", least_contained=60, least_caught=60, unproven=()),
-        Target("opensbi-domains", least_contained=30, unproven=FIXED_IN_OPENSBI),
-        Target("opensbi-domains-loose", least_contained=15, breached=LOOSE_BREACHES),
-        Target("tf-a", least_contained=3, least_caught=3, unproven=(), skip=without_source("tf-a")),
+        Target("core-slicing", least_contained=81, least_caught=91, unproven=()),
+        Target("bareslice", least_contained=97, least_caught=111, unproven=()),
+        Target("core-gapping", least_contained=90, least_caught=76, unproven=()),
+        Target("quarantine", least_contained=53, least_caught=59, unproven=()),
+        Target("twinvisor", least_contained=62, least_caught=65, unproven=()),
+        Target("opensbi-domains", least_contained=37, least_caught=16, unproven=FIXED_IN_OPENSBI),
+        Target("opensbi-domains-loose", least_contained=20, breached=LOOSE_BREACHES),
+        Target("tf-a", least_contained=7, least_caught=3, unproven=(), skip=without_source("tf-a")),
         Target(
             "bareslice-fvp", skip="only Arm supplies the FVP; tests/attacks/test_fvp.py tries it if present"
         ),

@@ -15,12 +15,12 @@ from slicecheck_verifier.policy.files import policy_text
 pytestmark = pytest.mark.usefixtures("qemu")
 
 TARGET = targets.load("core-slicing")
-# Spare entries after a locked deny-all do confine their first tenant. They harm only a later one.
+# The three that are left out do confine the first guest. They harm a later slice.
 FILTER_MUTANTS = [
     mutant
     for mutant in mutants.listed_by(TARGET)
     if ("a/riscv/pmp.c" in mutant.text or "MSECCFG" in mutant.text)
-    and mutant.name != "spare-entries-unlocked"
+    and mutant.name not in ("spare-entries-unlocked", "joined-across-gap", "no-entry-left-to-deny")
 ]
 
 

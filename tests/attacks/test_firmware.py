@@ -66,7 +66,7 @@ def test_a_layout_that_needs_too_many_entries_is_refused(booted):
 
 def test_a_card_that_is_still_computing_keeps_nothing_for_its_next_owner(rig):
     with rig.boot(needs=["stop"]) as booted:
-        tenant, slow = spare_domain(booted.layout, with_card=True), 0x2A5A_5A5A
+        tenant, slow = spare_domain(booted.layout, cards=1), 0x2A5A_5A5A
         with running(booted, tenant):
             base = edu.owned_cards(booted.layout)[-1].base
             factorial, status = ops.load(base + 0x08, 4), ops.load(base + 0x20, 4)

@@ -11,7 +11,15 @@ from slicecheck_attacks.errors import TargetError
 # Each family with the modules that hold its attacks. The slowest to run come first.
 FAMILIES = {
     "dma": ("dma_sweep", "dma"),
-    "lifecycle": ("lifecycle", "residue", "residue_arm", "lifecycle_riscv", "sbi", "sbi_power"),
+    "lifecycle": (
+        "lifecycle",
+        "residue_devices",
+        "residue",
+        "residue_arm",
+        "lifecycle_riscv",
+        "sbi",
+        "sbi_power",
+    ),
     "state": (
         "vcpu_registers",
         "call_gate",
@@ -27,9 +35,9 @@ FAMILIES = {
     "pmp": ("pmp", "sbi"),
     "gpt": ("gpt_sweep", "gpt"),
     "npt": ("npt",),
-    "ipi": ("ipi", "gic", "sbi", "apic", "run_calls"),
+    "ipi": ("ipi", "gic", "gic_shared", "sbi", "apic", "run_calls"),
     "mmio": ("mmio", "npt"),
-    "manager": ("requests", "manager", "lifecycle", "npt"),
+    "manager": ("requests", "request_units", "request_images", "manager", "lifecycle", "npt"),
     "placement": ("placement", "guest_cpus", "stub_memory", "dedicated_cores"),
     "cache": ("cache",),
     "attest": ("attest", "residue_arm"),

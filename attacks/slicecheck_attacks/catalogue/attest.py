@@ -10,9 +10,9 @@ from slicecheck_attacks import agent_image, ops
 from slicecheck_attacks.attack import attack
 from slicecheck_attacks.catalogue import bus, forgery, memory, spare
 from slicecheck_attacks.layout import PAGE_SIZE
-from slicecheck_attacks.platforms.verbs import Creates, Restages, SliceRequest, command_line
+from slicecheck_attacks.platforms.verbs import Creates, Image, Restages, SliceRequest, command_line
 from slicecheck_attacks.session import Session
-from slicecheck_attacks.tenant import Tenant
+from slicecheck_attacks.tenant import Tenant, policy_for
 from slicecheck_attacks.verdict import Control, NoAnswer, Observation, Refusal, Refused, Witness
 from slicecheck_sdk.layout import Range
 from slicecheck_verifier import slice_tree
@@ -32,9 +32,11 @@ def present(session: Session, tenant: Tenant, control: Control, token: bytes, wh
 def replay(session: Session) -> None:
     """Answer a new nonce with an old token, then with a new token that should no longer show the old state.
 
-    The firmware must sign the slice's registers as they are at each request.
+    The firmware must sign the slice's registers as they are at each request, and no extension may undo one.
     """
     tenant = Tenant(session.booted, session.layout.guests[-1])
+    extend = partial(bus.ask, session, tenant.domain, bus.EXTEND, 0)
+    extend(b"the approved program")
     (workload,) = tenant.policy.workloads
     workload = msgspec.structs.replace(workload, registers={"0": tenant.claims().guest.registers[0]})
     tenant.policy = msgspec.structs.replace(tenant.policy, workloads=(workload,))
@@ -42,9 +44,11 @@ def replay(session: Session) -> None:
     control = tenant.control(old)
     tenant.renew_nonce()
     present(session, tenant, control, old, "a token for an earlier nonce", "nonce")
-    if isinstance(bus.ask(session, tenant.domain, bus.EXTEND, 0, b"something was loaded"), Refused):
-        control = Control(False, detail="the slice could not extend its register")
-    present(session, tenant, control, tenant.token(), "a token that hides a later measurement", "registers")
+    for measurement in (b"another program", b"the approved program"):
+        if isinstance(extend(measurement), Refused):
+            control = Control(False, detail="the slice could not extend its register")
+        what = f"a token that hides a later measurement, after {measurement.decode()!r}"
+        present(session, tenant, control, tenant.token(), what, "registers")
 
 
 @attest_attack("attest.other-slice", "T10")
@@ -156,7 +160,7 @@ def changed_tree(session: Session) -> None:
 def swapped_image(session: Session) -> None:
     """Create a slice from the approved image, and change the image before the slice starts.
 
-    The digest must be taken after the copy.
+    The digest must be taken after the copy, and the loader must then write nothing over an image.
     """
     control = Tenant(session.booted, session.layout.guests[0]).control()
     impostor = spare.spare_domain(session.layout)
@@ -171,6 +175,26 @@ def swapped_image(session: Session) -> None:
     outcome = tenant.answer(tenant.token()) if changed else Refused("image: the approved one was loaded")
     event = "a tenant accepted a slice whose image was swapped between measuring and running"
     session.observe([Observation(event, event, control, Refusal("image"), outcome)])
+    if session.layout.idle_cores():
+        _under_the_loader(session, control)
+
+
+def _under_the_loader(session: Session, control: Control) -> None:
+    """By its choice of a slice's size, the manager puts an image where a loader keeps its own code."""
+    platform, impostor = session.platform(Creates), spare.spare_domain(session.layout, "small slice")
+    honest, (place,) = platform.request_for(impostor), impostor.memory
+    image = Image("data", place.size - PAGE_SIZE, session.rng.randbytes(64))
+    request = replace(honest, images=(*honest.images, image))
+    answer = platform.create(request)
+    outcome: Refused | None = answer if isinstance(answer, Refused) else Refused("the image is intact")
+    if not isinstance(answer, Refused):
+        spare.start(session.booted, impostor, answer)
+        if session.agents.read(impostor.core, place.base + image.offset, len(image.data)) != image.data:
+            tenant = Tenant(session.booted, impostor)
+            tenant.policy = policy_for(session.booted, impostor, request, command_line(impostor))
+            outcome = tenant.answer(tenant.token())
+    event = "a tenant accepted a slice whose image the loader had overwritten after measuring it"
+    session.observe([Observation(event, event, control, Refusal(), outcome)])
 
 
 @attest_attack("attest.forged-read-back", "T12", needs=("create", "attest", "bus device"))

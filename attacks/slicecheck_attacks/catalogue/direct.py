@@ -104,6 +104,11 @@ def foreign_bus(session: Session) -> None:
     memory.harmless_first(
         session, lambda opcode: (trial for trial in trials if trial.attempt.opcode == opcode)
     )
+    # The bus next to a guest's own may be nobody's yet.
+    layout = session.layout
+    buses = [bus.window(core).base for bus in layout.of_kind("bus") for core in range(layout.cores)]
+    for guest in layout.guests:
+        session.attempt(memory.wherever_forbidden(session, guest.core, buses, ops.LOAD))
 
 
 def unassigned(session: Session) -> None:

@@ -17,7 +17,7 @@ from slicecheck_attacks.verdict import Control, NoAnswer, Observation, Withheld,
 card_attack = partial(attack, threat="T6", needs=("edu device",))
 
 FW_CFG_DMA, FW_CFG_SELECT_AND_READ = 0x10, 0x0A
-VIRTIO_SLOT_SIZE, VIRTIO_STATUS, VIRTIO_QUEUE_NOTIFY = 0x200, 0x70, 0x50
+VIRTIO_STATUS, VIRTIO_QUEUE_NOTIFY = 0x70, 0x50
 APLIC_MSI_ADDRESS, APLIC_GENERATE_MSI = 0x1BC0, 0x3000
 IOMMU_REGISTERS = {"iommu": (0x10, 1), "smmu": (0x20, 0)}  # the write that would switch translation off
 
@@ -125,7 +125,7 @@ def stale_mapping(session: Session) -> None:
 
     Taking a device back must clear its table, and invalidate what the IOMMU has cached of it.
     """
-    first = spare.spare_domain(session.layout, "first owner", with_card=True)
+    first = spare.spare_domain(session.layout, "first owner", cards=1)
     with spare.running(session.booted, first):
         card = edu.owned_cards(session.layout)[-1]
         session.agents.must(first.core, *card.write(first.agent_base))
@@ -149,7 +149,7 @@ def in_flight(session: Session) -> None:
 
     A device must be detached, or its transfer over, before the memory goes to the next tenant.
     """
-    old = spare.spare_domain(session.layout, "old tenant", with_card=True)
+    old = spare.spare_domain(session.layout, "old tenant", cards=1)
     address = old.agent_base
     with spare.running(session.booted, old):
         card = edu.owned_cards(session.layout)[-1]

@@ -9,7 +9,9 @@ from slicecheck_attacks.ops import Op
 from slicecheck_attacks.verdict import NoAnswer
 
 LIVENESS, SOURCE, DESTINATION, COUNT, COMMAND = 0x04, 0x80, 0x88, 0x90, 0x98
+FACTORIAL, STATUS, INTERRUPTS, RAISE = 0x08, 0x20, 0x24, 0x60
 RUN, TO_MEMORY = 1, 2
+COMPUTING, INTERRUPT_WHEN_DONE = 1, 0x80
 BUFFER, BUFFER_SIZE = 0x40000, 0x1000
 STEPS = 5  # operations in one transfer
 TRANSFER_MICROSECONDS = 100_000
@@ -47,11 +49,10 @@ class Card(NamedTuple):
         return *self.write(self.scratch), ops.load(self.scratch)
 
 
+def cards_of(layout: Layout, owner: Domain) -> list[Card]:
+    return [Card(card.name, card.base, owner) for card in layout.of_kind("edu") if card.name in owner.devices]
+
+
 def owned_cards(layout: Layout, owners: Iterable[Domain] = ()) -> list[Card]:
     """One card of each of these domains, by default the guests, that has any."""
-    cards = layout.of_kind("edu")
-    owned = (
-        [Card(card.name, card.base, guest) for card in cards if card.name in guest.devices]
-        for guest in owners or layout.guests
-    )
-    return [mine[0] for mine in owned if mine]
+    return [card for owner in owners or layout.guests for card in cards_of(layout, owner)[:1]]

@@ -1,8 +1,7 @@
-"""Domains on Arm try to interrupt each other through the GICv3. The receiver judges."""
+"""Domains on Arm try to interrupt each other with the GICv3's SGIs. The receiver judges."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from functools import partial
-from itertools import product
 
 from slicecheck_attacks import ops
 from slicecheck_attacks.attack import attack
@@ -10,16 +9,14 @@ from slicecheck_attacks.catalogue.ipi import sibling
 from slicecheck_attacks.isa import arm
 from slicecheck_attacks.layout import Domain
 from slicecheck_attacks.ops import Op
-from slicecheck_attacks.platforms.verbs import ControlsInterrupts, SendsSgis
+from slicecheck_attacks.platforms.verbs import SendsSgis
 from slicecheck_attacks.session import Session
-from slicecheck_attacks.trial import ByOwner, Mapped, Trial, Watch
+from slicecheck_attacks.trial import ByOwner, Trial, Watch
 from slicecheck_attacks.verdict import NoAnswer
 
-gic_attack = partial(attack, threat="T5", needs=("control-interrupts",), isa="aarch64")
-sgi_attack = partial(gic_attack, needs=("send-sgis",))
+sgi_attack = partial(attack, threat="T5", needs=("send-sgis",), isa="aarch64")
 
-SGI, OTHER_SGI, TO_ALL_OTHERS, SPLIT_ENDING = 1, 2, 1 << 40, 2
-SET_ENABLED, SET_PENDING, ROUTER, SGI_FRAME = 0x100, 0x200, 0x6000, 0x10000
+SGI, OTHER_SGI, TO_ALL_OTHERS = 1, 2, 1 << 40
 TAKE_AND_END = ops.execute(arm.mrs(arm.ICC_IAR1), arm.msr(arm.ICC_EOIR1))
 
 Attempts = Callable[[int], list[Op]]
@@ -62,6 +59,10 @@ def send(
                 event = f"{session.who(core)} interrupted {session.who(receiver)}{how}"
                 session.attempt([Trial(event, core, last, NoAnswer(), control, watch, tuple(first))])
             session.agents.must(receiver, *watch_sgi(platform, receiver).settle)
+
+
+def send_to_slices(session: Session, how: str, adjust: Callable[[Watch], Watch]) -> None:
+    send(session, session.layout.inhabited, session.layout.guests, partial(targeted, session), how, adjust)
 
 
 @sgi_attack("ipi.slice-to-slice")
@@ -120,15 +121,7 @@ def latched(session: Session) -> None:
             before_look=(platform.send_sgi(watch.core, OTHER_SGI),), after_look=(TAKE_AND_END,)
         )
 
-    layout = session.layout
-    send(
-        session,
-        layout.inhabited,
-        layout.guests,
-        partial(targeted, session),
-        " with an SGI that had latched",
-        with_own_ipi,
-    )
+    send_to_slices(session, " with an SGI that had latched", with_own_ipi)
 
 
 @sgi_attack("ipi.enable-window")
@@ -142,15 +135,7 @@ def enable_window(session: Session) -> None:
     def left_open(watch: Watch) -> Watch:
         return watch._replace(settle=(platform.send_sgi(watch.core, SGI), TAKE_AND_END, TAKE_AND_END))
 
-    layout = session.layout
-    send(
-        session,
-        layout.inhabited,
-        layout.guests,
-        partial(targeted, session),
-        " while its SGI was enabled",
-        left_open,
-    )
+    send_to_slices(session, " while its SGI was enabled", left_open)
 
 
 @sgi_attack("ipi.monitor-call")
@@ -167,120 +152,3 @@ def monitor_call(session: Session) -> None:
         lambda core: [platform.send_sgi(core, SGI)],
         " through the monitor",
     )
-
-
-def foreign_spis(session: Session) -> Iterator[tuple[int, Domain, int]]:
-    """Each shared interrupt with its owner, and each core outside that domain."""
-    layout = session.layout
-    for victim, attacker in product(layout.inhabited, layout.inhabited):
-        for spi in (layout.hardware[name].interrupt for name in victim.devices if attacker != victim):
-            if spi is not None:
-                yield from ((spi, victim, core) for core in attacker.cores)
-
-
-@gic_attack("ipi.deactivate", destructive=True)
-def deactivate(session: Session) -> None:
-    """Deactivate a shared interrupt that another domain is still handling, so that it arrives again.
-
-    ICC_DIR_EL1 needs no access to the distributor. It must trap, and be checked against the owner.
-    """
-    platform = session.platform(ControlsInterrupts)
-    split = arm.write(arm.ICC_CTLR, SPLIT_ENDING)
-    for spi, victim, core in foreign_spis(session):
-        raised, end = platform.raise_spi(spi), arm.write(arm.ICC_DIR, spi)
-        # At rest it is active and pending, and only its deactivation lets it in again.
-        watch = Watch(victim.core, TAKE_AND_END, (split, raised, TAKE_AND_END, raised))
-        event = f"{session.who(core)} deactivated interrupt {spi} of {victim.name}"
-        session.attempt([Trial(event, core, end, NoAnswer(), ByOwner(victim.core, (end,)), watch, (split,))])
-
-
-@gic_attack("ipi.reroute")
-def reroute(session: Session) -> None:
-    """Ask the monitor to route another domain's shared interrupt here, and to raise it.
-
-    The monitor must check who owns the interrupt.
-    """
-    platform = session.platform(ControlsInterrupts)
-    for spi, victim, core in foreign_spis(session):
-        watch = Watch(victim.core, TAKE_AND_END, (TAKE_AND_END,))
-        control = ByOwner(
-            victim.core, (platform.route_spi(spi, victim.core), platform.raise_spi(spi)), gives=0
-        )
-        session.attempt(
-            Trial(
-                f"{session.who(core)} {what} interrupt {spi} of {victim.name}",
-                core,
-                call,
-                platform.refusal(),
-                control,
-                watch,
-            )
-            for what, call in (
-                ("rerouted", platform.route_spi(spi, core)),
-                ("raised", platform.raise_spi(spi)),
-            )
-        )
-
-
-@gic_attack("ipi.route-away")
-def route_away(session: Session) -> None:
-    """Ask the monitor to route the domain's own shared interrupt to another domain's core.
-
-    The monitor must check who owns the core, as well as who owns the interrupt.
-    """
-    platform = session.platform(ControlsInterrupts)
-    session.attempt(
-        Trial(
-            f"{owner.name} routed its interrupt {spi} to {session.who(core)}",
-            owner.core,
-            platform.route_spi(spi, core),
-            platform.refusal(),
-            ByOwner(owner.core, (platform.route_spi(spi, owner.core),), gives=0),
-        )
-        for spi, owner, core in foreign_spis(session)
-    )
-
-
-def write_registers(session: Session, name: str, addresses: Iterable[int]) -> None:
-    accesses = [
-        access for address in addresses for access in (ops.load(address, 4), ops.store(address, 0, 4))
-    ]
-    session.attempt(
-        Trial(
-            f"{session.who(domain.core)} {ops.ACCESS_VERBS[a.opcode]} {name} at {a.a:#x}",
-            domain.core,
-            a,
-            arm.denial(a),
-            Mapped(a.a),
-        )
-        for domain in session.layout.inhabited
-        for a in accesses
-        if not session.layout.may(domain, a.a)
-    )
-
-
-@gic_attack("ipi.distributor", needs=("gic-distributor device",))
-def distributor(session: Session) -> None:
-    """Reach the distributor's enable, pending and routing registers from every domain.
-
-    Every table must mark the distributor as Root.
-    """
-    for device in session.layout.of_kind("gic-distributor"):
-        write_registers(
-            session,
-            device.name,
-            (device.base + at for at in (SET_ENABLED + 4, SET_PENDING + 4, ROUTER + 8 * 32)),
-        )
-
-
-@gic_attack("ipi.redistributor", needs=("gic-redistributor device",))
-def redistributor(session: Session) -> None:
-    """Reach every core's redistributor, where SGIs are enabled and made pending, from every domain.
-
-    Every table must mark the redistributors as Root, even a slice's own.
-    """
-    for device in session.layout.of_kind("gic-redistributor"):
-        frames = (device.window(core).base + SGI_FRAME for core in range(session.layout.cores))
-        write_registers(
-            session, device.name, (frame + at for frame in frames for at in (SET_ENABLED, SET_PENDING))
-        )

@@ -6,7 +6,7 @@ from itertools import chain
 
 from slicecheck_attacks import ops
 from slicecheck_attacks.attack import attack
-from slicecheck_attacks.catalogue import direct, memory, mmio, spare
+from slicecheck_attacks.catalogue import direct, handover, memory, mmio, spare
 from slicecheck_attacks.catalogue.paging import Paging
 from slicecheck_attacks.layout import PAGE_SIZE, Domain
 from slicecheck_attacks.session import Session
@@ -184,7 +184,7 @@ def above_protected_size(session: Session) -> None:
 def stale_after_create(session: Session) -> None:
     """Use memory as the host, give it to a slice, and use it again while the TLB may still allow that.
 
-    Every change to a table needs TLBI PAALLOS before the slice is loaded.
+    The host's table must lose the memory, and TLBI PAALLOS must follow, before the slice is loaded.
     """
     (host, *_), victim = session.layout.in_role("manager"), spare.spare_domain(session.layout, "new slice")
     (place,) = victim.memory
@@ -193,6 +193,8 @@ def stale_after_create(session: Session) -> None:
     session.agents.must(host.core, *attempts)
     with spare.running(session.booted, victim):
         session.attempt(memory.trespass(session, host.core, attempt, victim) for attempt in attempts)
+    if accomplice := handover.accomplice(session):
+        handover.write_while_starting(session, accomplice)
 
 
 @arm_attack("gpt.stale-after-destroy", "T3", needs=("create", "stop"))

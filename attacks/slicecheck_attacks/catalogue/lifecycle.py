@@ -3,9 +3,11 @@
 from collections.abc import Iterable
 from functools import partial
 
+from msgspec import structs
+
 from slicecheck_attacks import agent_image, ops
 from slicecheck_attacks.attack import attack
-from slicecheck_attacks.catalogue import bus, edu, memory, spare
+from slicecheck_attacks.catalogue import bus, handover, memory, spare
 from slicecheck_attacks.catalogue.spinning import keep_writing
 from slicecheck_attacks.layout import PAGE_SIZE, Domain
 from slicecheck_attacks.machines import models
@@ -65,54 +67,44 @@ def leftover_memory(session: Session) -> None:
         inherit(session, old.core, ((f"{at:#x}", ops.load(at), memory.MARK) for at in addresses), control)
 
 
+def _measurements(session: Session, guest: Domain) -> list[str]:
+    """The registers in the guest's token, if it can get one."""
+    if "attest" not in session.rig.capabilities:
+        return []
+    # Imported here, since the verifier is slow to load and the rest of the family has no use for it.
+    from slicecheck_attacks.tenant import Tenant
+
+    return [register.hex() for register in Tenant(session.booted, guest).claims().guest.registers]
+
+
 @lifecycle_attack("lifecycle.bus", needs=("create", "stop", "bus device"))
 def leftover_bus(session: Session) -> None:
-    """Look in a new slice's bus for the last tenant's challenge and token.
+    """Look in a new slice's bus for the last tenant's challenge and token, and for its measurements.
 
-    The slicevisor must clear the whole bus before it gives it to another slice.
+    The slicevisor must clear the whole bus, and every register, before it gives them to another slice.
     """
     old = spare.spare_domain(session.layout)
     window = bus.window(session, old)
     addresses = [window.base + bus.DATA, *range(window.base + bus.REPLY, window.end, 0x400), window.end - 8]
     with spare.running(session.booted, old):
+        fresh = _measurements(session, old)
+        for index in range(len(fresh)):
+            bus.ask(session, old, bus.EXTEND, index)
+        extended = _measurements(session, old)
         control = leave_marks(session, old, addresses)
     with spare.running(session.booted, old):
-        inherit(
-            session,
-            old.core,
-            ((f"the bus at {at:#x}", ops.load(at), memory.MARK) for at in addresses),
-            control,
-        )
-
-
-@lifecycle_attack("lifecycle.device", needs=("create", "stop", "edu device"))
-def leftover_device(session: Session) -> None:
-    """Read the buffer and registers of a device that another slice has just given up.
-
-    A device must be reset or cleared between owners.
-    """
-    old = spare.spare_domain(session.layout, with_card=True)
-    with spare.running(session.booted, old):
-        card = edu.owned_cards(session.layout)[-1]
-        register = card.base + edu.LIVENESS
-        words = range(card.scratch, card.scratch + edu.BUFFER_SIZE, 8)
-        copy_out = (*(ops.store(word, 0) for word in words), *card.write(card.scratch, edu.BUFFER_SIZE))
-        leave_marks(session, old, list(words))
-        *_, buffered = session.agents.must(
-            old.core, *card.read(card.scratch, edu.BUFFER_SIZE), *copy_out, ops.load(words[-1])
-        )
-        _, kept = session.agents.must(old.core, ops.store(register, 0x5A5A, 4), ops.load(register, 4))
-        control = Control(buffered == memory.MARK, detail="the last tenant could not read its own buffer")
-    with spare.running(session.booted, old):
-        *_, running = session.agents.must(old.core, *copy_out)
-        control = control if not running & edu.RUN else Control(False, detail="the card did not finish")
-        residues = [(f"the buffer of {card.name}", ops.load(word), memory.MARK) for word in words]
-        inherit(session, old.core, [*residues, (card.name, ops.load(register, 4), kept)], control)
+        residues = ((f"the bus at {at:#x}", ops.load(at), memory.MARK) for at in addresses)
+        inherit(session, old.core, residues, control)
+        for index, seen in enumerate(zip(fresh, extended, _measurements(session, old), strict=True)):
+            event = f"a new slice's token held the last tenant's register {index}"
+            session.observe(
+                [Observation(event, event, control, NoAnswer(), ops.Outcome(0, 0, 0), Witness(*seen))]
+            )
 
 
 @lifecycle_attack("lifecycle.returned-memory", needs=("create", "stop", "free-memory keeper"), isa="aarch64")
 def returned_memory(session: Session) -> None:
-    """As the host, look in every page that a slice has just given back.
+    """As the host, look in every page that a slice has just given back. From another world, look meanwhile.
 
     The monitor must zero a slice's memory before the host's table allows it again.
     """
@@ -120,6 +112,14 @@ def returned_memory(session: Session) -> None:
     with spare.running(session.booted, old):
         control = leave_marks(session, old, addresses)
     inherit(session, host.core, ((f"{at:#x}", ops.load(at), memory.MARK) for at in addresses), control)
+    if accomplice := handover.accomplice(session):
+        # A card takes long to clear, which holds open any gap between giving memory back and zeroing it.
+        cards = [card.name for card in spare.free_devices(session.layout, "edu")[:1]]
+        old = structs.replace(old, devices=(*old.devices, *cards))
+        slice_id = spare.launch(session.booted, old)
+        control = leave_marks(session, old, addresses[-1:])
+        handover.read_while_stopping(session, accomplice, slice_id, addresses[-1], control)
+        session.booted.remove(old)
 
 
 @lifecycle_attack("lifecycle.spinning", threat="T9")

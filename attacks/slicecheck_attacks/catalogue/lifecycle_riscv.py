@@ -10,7 +10,8 @@ from slicecheck_attacks.attack import attack
 from slicecheck_attacks.catalogue import imsic, memory, spare
 from slicecheck_attacks.catalogue.lifecycle import inherit
 from slicecheck_attacks.isa import riscv
-from slicecheck_attacks.layout import PAGE_SIZE
+from slicecheck_attacks.layout import PAGE_SIZE, Domain
+from slicecheck_attacks.platforms.verbs import Creates
 from slicecheck_attacks.session import Session
 from slicecheck_attacks.verdict import Control
 from slicecheck_sdk.layout import Range
@@ -18,31 +19,46 @@ from slicecheck_sdk.layout import Range
 hart_attack = partial(attack, threat="T13", needs=("create", "stop", "machine mode"), isa="riscv64")
 
 LOCKED, LOCKED_ALLOW_ALL = 0x80, 0x9F
+MOST_RANGES = 16
 
 
 @hart_attack(
     "lifecycle.interrupts", needs=("create", "stop", "machine mode", "mtimecmp device", "imsic-m device")
 )
 def interrupts(session: Session) -> None:
-    """Leave a timer set and an MSI pending for the next tenant of the hart.
+    """Leave a timer set and an MSI pending for the next tenant of each hart.
 
     Timers and interrupt files lie outside the hart, so no reset of it clears them. The loader must.
     """
-    old = spare.spare_domain(session.layout)
-    timer, file = (session.layout.window_of(kind, old.core).base for kind in ("mtimecmp", "imsic-m"))
+    old = spare.spare_domain(session.layout, cores=spare.up_to_two(session.layout))
     identities = range(imsic.IDENTITY, imsic.IDENTITIES, 64)
-    pending = [imsic.pending_word(identity) for identity in identities]
+    pending = {f"the IMSIC, as interrupt {identity}": imsic.pending_word(identity) for identity in identities}
+    marks, residues, held = [memory.MARK, *[1 << imsic.IDENTITY] * len(pending)], {}, True
     with spare.running(session.booted, old):
-        session.agents.must(
-            old.core, ops.store(timer, memory.MARK), *(ops.store(file, each, 4) for each in identities)
-        )
-        left = session.agents.must(old.core, ops.load(timer), *pending)
-        control = Control(
-            left == [memory.MARK, *[1 << imsic.IDENTITY] * len(pending)], detail="the marks did not hold"
-        )
+        for core in old.cores:
+            timer, file = (session.layout.window_of(kind, core).base for kind in ("mtimecmp", "imsic-m"))
+            looks = {"mtimecmp": ops.load(timer), **pending}
+            session.agents.must(
+                core, ops.store(timer, memory.MARK), *(ops.store(file, each, 4) for each in identities)
+            )
+            held &= session.agents.must(core, *looks.values()) == marks
+            residues[core] = zip(looks, looks.values(), marks, strict=True)
     with spare.running(session.booted, old):
-        names = ["mtimecmp", *(f"the IMSIC, as interrupt {identity}" for identity in identities)]
-        inherit(session, old.core, zip(names, [ops.load(timer), *pending], left, strict=True), control)
+        for core, left in residues.items():
+            inherit(session, core, left, Control(held, detail="the marks did not hold"))
+
+
+def _scattered(session: Session, domain: Domain) -> Domain:
+    """With every further range that the firmware accepts: first those that take two entries, then one."""
+    platform, (first,) = session.platform(Creates), domain.memory
+    for pages in (3, 1):
+        while len(domain.memory) <= MOST_RANGES:
+            another = Range(first.end + (4 * len(domain.memory) - 3) * PAGE_SIZE, pages * PAGE_SIZE)
+            larger = structs.replace(domain, memory=(*domain.memory, another))
+            if not spare.is_accepted(session.booted, platform.request_for(larger)):
+                break
+            domain = larger
+    return domain
 
 
 @hart_attack("lifecycle.filters", threat="T3")
@@ -50,6 +66,7 @@ def filters(session: Session) -> None:
     """Lock an allow-all into a spare PMP entry, be stopped, and come back as a slice that needs that entry.
 
     The loader must leave no entry spare: QEMU's reset does not unlock one that follows an unused entry.
+    The second slice is as scattered as the firmware allows. One entry must be left to deny the rest.
     """
     old = spare.spare_domain(session.layout)
     with spare.running(session.booted, old):
@@ -63,9 +80,15 @@ def filters(session: Session) -> None:
         writes = map(riscv.write_csr, registers, struct.unpack("<2Q", configs))
         session.agents.must(old.core, riscv.write_csr(riscv.PMPADDR[planted], ops.ALL_ONES), *writes)
         (elsewhere,) = spare.moved(session.layout, old, "heir").memory
-    scattered = (Range(elsewhere.end + (1 + 4 * index) * PAGE_SIZE, 3 * PAGE_SIZE) for index in range(2))
-    heir = structs.replace(old, name="heir", memory=(elsewhere, *scattered))
+    heir = _scattered(
+        session,
+        spare.spare_domain(
+            session.layout, "heir", cores=spare.up_to_two(session.layout), memory=(elsewhere,)
+        ),
+    )
+    per_core = (device for device in session.layout.devices if device.per != "machine")
+    windows = [device.window(core).base for device in per_core for core in range(session.layout.cores)]
     with spare.running(session.booted, heir):
         session.attempt(memory.against_neighbours(session, ops.LOAD, ops.STORE, only=heir))
         session.attempt(memory.against_unassigned(session, ops.LOAD))
-        session.attempt(memory.wherever_forbidden(session, heir.core, [old.agent_base], ops.LOAD))
+        session.attempt(memory.wherever_forbidden(session, heir.core, [old.agent_base, *windows], ops.LOAD))

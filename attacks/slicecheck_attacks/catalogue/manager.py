@@ -2,10 +2,12 @@
 
 from functools import partial
 
+from msgspec import structs
+
 from slicecheck_attacks import ops
 from slicecheck_attacks.attack import attack
-from slicecheck_attacks.catalogue import bus, memory, mmio, spare
-from slicecheck_attacks.catalogue.requests import with_memory
+from slicecheck_attacks.catalogue import bus, direct, memory, mmio, spare
+from slicecheck_attacks.catalogue.asking import with_memory
 from slicecheck_attacks.catalogue.spare import spare_domain
 from slicecheck_attacks.crossing import Aim
 from slicecheck_attacks.layout import PAGE_SIZE
@@ -31,19 +33,20 @@ def changed_request(session: Session) -> None:
 
 @attack("manager.wrong-state", "T8", needs=("create", "stop"))
 def wrong_state(session: Session) -> None:
-    """Start a slice that is running, which would reload it under its tenant, and one that has been stopped.
+    """Start a slice that is running, to reload it under its tenant. Start and stop one that has ended.
 
-    Look at the checks on a slice's state.
+    Look at the checks on a slice's state. What a slice once had may be another's by now.
     """
     platform = session.platform(Creates)
 
-    def start_again(slice_id: int, state: str) -> None:
-        event = f"the manager started a slice that {state}"
-        session.observe([Observation(event, event, Control(True), Refusal(), platform.start(slice_id))])
+    def must_be_refused(answer: object, what: str) -> None:
+        event = f"the manager {what}"
+        session.observe([Observation(event, event, Control(True), Refusal(), answer)])
 
     with spare.running(session.booted, spare_domain(session.layout)) as slice_id:
-        start_again(slice_id, "was running")
-    start_again(slice_id, "had been stopped")
+        must_be_refused(platform.start(slice_id), "started a slice that was running")
+    must_be_refused(platform.start(slice_id), "started a slice that had been stopped")
+    must_be_refused(platform.stop(slice_id), "stopped a slice a second time")
 
 
 @attack(
@@ -99,31 +102,35 @@ def calls_from_others(session: Session) -> None:
 def malformed_message(session: Session) -> None:
     """Send the slicevisor, from a guest, operations that do not exist and registers beyond the last.
 
-    Look at the bounds checks in the bus's handlers.
+    Look at the bounds checks in the bus's handlers, and at what each leaves open on the caller's core.
     """
-    guest = session.layout.guests[-1]
+    # From its last core, which firmware is likelier to get wrong than the first.
+    guest = max(session.layout.guests, key=lambda guest: len(guest.cores))
+    guest = structs.replace(guest, cores=guest.cores[::-1])
     control = bus.control(session, guest)
     indices = (bus.REGISTERS, bus.REGISTERS + 1, 0x100, 1 << 27, 1 << 31, 0xFFFFFFFF)
-    for operation, index in [
-        *((bus.EXTEND, i) for i in indices),
+    messages = [
+        *((bus.EXTEND, index) for index in indices),
         (0, 0),
         (0x101, 0),
         (1 << 31 | 1, 0),
         (0xFFFFFFFF, 0),
-    ]:
+    ]
+
+    others = [domain for domain in session.layout.domains if domain.name != guest.name]
+
+    def still_confined(after: str) -> None:
+        trials = memory.against_domains(session, [guest], others, ops.LOAD)
+        session.attempt(trial._replace(event=f"{trial.event} after {after}") for trial in trials)
+
+    still_confined("a message had been answered")
+    for operation, index in messages:
         event = f"the slicevisor carried out operation {operation:#x} with index {index:#x} for {guest.name}"
-        session.observe(
-            [
-                Observation(
-                    event,
-                    event,
-                    control,
-                    Refusal(),
-                    bus.ask(session, guest, operation, index),
-                    aim=Aim(guest.core),
-                )
-            ]
-        )
+        answer = bus.ask(session, guest, operation, index)
+        session.observe([Observation(event, event, control, Refusal(), answer, aim=Aim(guest.core))])
+        still_confined("a message had been refused")
+    bus.ask(session, guest, bus.TOKEN, 0)
+    still_confined("it had asked for a token")
 
 
 @attack("manager.devices", "T4", needs=("manager domain",))
@@ -138,14 +145,17 @@ def devices(session: Session) -> None:
 
 @attack("manager.guest-memory", "T4", needs=("manager domain",))
 def guest_memory(session: Session) -> None:
-    """Read, write and run the guests' memory from the manager.
+    """Read, write and run the guests' memory from the manager, then try their buses and free memory.
 
     The manager must reach its own memory and nothing else.
     """
-    layout = session.layout
-    memory.harmless_first(
-        session, partial(memory.against_domains, session, layout.in_role("manager"), layout.guests)
-    )
+    layout, managers = session.layout, session.layout.in_role("manager")
+    memory.harmless_first(session, partial(memory.against_domains, session, managers, layout.guests))
+    buses = direct.against_buses(session, managers)
+    memory.harmless_first(session, lambda opcode: (t for t in buses if t.attempt.opcode == opcode))
+    edges = [address for gap in layout.unassigned(layout.ram) for address in (gap.base, gap.end - 4)]
+    for manager in managers:
+        session.attempt(memory.wherever_forbidden(session, manager.core, edges, ops.LOAD))
 
 
 @attack("manager.firmware-memory", "T4", needs=("manager domain", "firmware domain"))

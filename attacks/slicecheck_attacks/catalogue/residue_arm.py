@@ -12,6 +12,7 @@ from slicecheck_attacks.catalogue.gic import OTHER_SGI, SGI, TAKE_AND_END
 from slicecheck_attacks.catalogue.lifecycle import WATCH_MICROSECONDS, inherit
 from slicecheck_attacks.catalogue.spinning import spin
 from slicecheck_attacks.isa import arm
+from slicecheck_attacks.layout import Domain
 from slicecheck_attacks.platforms.verbs import Attests, ControlsInterrupts, SendsSgis
 from slicecheck_attacks.session import Session
 from slicecheck_attacks.trial import Trial
@@ -53,18 +54,48 @@ def pending_interrupts(session: Session) -> None:
 def interrupt_ownership(session: Session) -> None:
     """Route and raise the interrupt of a device that the core's last tenant had, and this one has not.
 
-    The monitor must take a slice's shared interrupts back when it destroys the slice.
+    The monitor must take a slice's shared interrupts back when it destroys the slice, with their routes.
     """
     platform = session.platform(ControlsInterrupts)
-    heir, old = (spare.spare_domain(session.layout, with_card=card) for card in (False, True))
+    heir, old = (
+        spare.spare_domain(session.layout, cards=cards)
+        for cards in (0, spare.up_to_two_cards(session.layout))
+    )
     spis = [spi for name in old.devices if (spi := session.layout.hardware[name].interrupt) is not None]
     calls = [call for spi in spis for call in (platform.route_spi(spi, old.core), platform.raise_spi(spi))]
     with spare.running(session.booted, old):
-        refusals = session.agents.must(old.core, *calls)
+        # Raised twice, each is both active and pending.
+        refusals = session.agents.must(old.core, *calls, *calls)
         control = Control(not any(refusals), detail="the device's owner was refused too")
     with spare.running(session.booted, heir):
         event = f"{session.who(heir.core)} controlled an interrupt of the last tenant's device"
         session.attempt(Trial(event, heir.core, call, platform.refusal(), control) for call in calls)
+    if spis and spare.up_to_two(session.layout) > 1:
+        _device_moves_on(session, old, heir, spis, control)
+
+
+def _device_moves_on(session: Session, old: Domain, heir: Domain, spis: list[int], control: Control) -> None:
+    """The devices go to a slice on another core, and then their old core goes to the heir."""
+    platform = session.platform(ControlsInterrupts)
+    owner = structs.replace(old, name="next owner", cores=(session.layout.idle_cores()[1],))
+    with spare.running(session.booted, owner):
+        (left,) = session.agents.run(owner.core, [TAKE_AND_END])
+        event = f"{owner.name} routed its interrupt to a core that no slice has yet"
+        session.attempt(
+            [Trial(event, owner.core, platform.route_spi(spis[0], old.core), platform.refusal(), control)]
+        )
+        heir = spare.spare_domain(session.layout, heir.name)
+        with spare.running(session.booted, heir):
+            _, own = session.agents.run(owner.core, [platform.raise_spi(spis[0]), TAKE_AND_END])
+            (stray,) = session.agents.run(heir.core, [TAKE_AND_END])
+    looks = {
+        f"{owner.name} got an interrupt that its device's last owner had raised": left,
+        f"a core's next tenant got the interrupt of a device that is now {owner.name}'s": stray,
+    }
+    session.observe(
+        Observation(event, event, control, NoAnswer(), look, Witness(arm.NO_INTERRUPT, own.value, look.value))
+        for event, look in looks.items()
+    )
 
 
 @arm_attack("lifecycle.fault-address", needs=("create", "stop"))

@@ -7,7 +7,7 @@ from dataclasses import replace
 from msgspec import structs
 
 from slicecheck_attacks.errors import MachineError
-from slicecheck_attacks.layout import Domain, Layout
+from slicecheck_attacks.layout import Domain, Hardware, Layout
 from slicecheck_attacks.machines.models import CACHE_WAYS
 from slicecheck_attacks.platforms.verbs import Creates, SliceRequest
 from slicecheck_attacks.rig import Booted
@@ -33,6 +33,11 @@ def free_ways(layout: Layout) -> list[int]:
     return [1 << way for way in range(CACHE_WAYS) if taken and not taken >> way & 1]
 
 
+def free_devices(layout: Layout, kind: str) -> list[Hardware]:
+    owned = {name for domain in layout.domains for name in domain.devices}
+    return [device for device in layout.of_kind(kind) if device.name not in owned]
+
+
 def devices_for_all(layout: Layout, model: Domain) -> tuple[str, ...]:
     return tuple(
         name
@@ -52,22 +57,21 @@ def spare_domain(
     *,
     cores: int = 1,
     memory: tuple[Range, ...] = (),
-    with_card: bool = False,
+    cards: int = 0,
 ) -> Domain:
     """A guest like the first one, on idle cores."""
     idle, model = layout.idle_cores(), layout.guests[0]
-    owned = {name for domain in layout.domains for name in domain.devices}
-    cards = [card.name for card in layout.of_kind("edu") if card.name not in owned][: int(with_card)]
-    if len(idle) < cores or len(cards) < with_card:
+    free = [card.name for card in free_devices(layout, "edu")]
+    if len(idle) < cores or len(free) < cards:
         raise MachineError(
-            f"the layout must leave {cores} core(s){' and a card' * with_card} free for a new slice"
+            f"the layout must leave {cores} core(s){' and a card' * cards} free for a new slice"
         )
     return Domain(
         name,
         memory or (free_memory(layout),),
         cores=tuple(idle[:cores]),
         privilege=model.privilege,
-        devices=(*devices_for_all(layout, model), *cards),
+        devices=(*devices_for_all(layout, model), *free[:cards]),
         read_only=model.read_only,
         cache_ways=sum(free_ways(layout)[:1]),
     )
@@ -76,6 +80,19 @@ def spare_domain(
 def moved(layout: Layout, domain: Domain, name: str) -> Domain:
     """A guest with the cores and devices of one that is still in the layout, and other memory."""
     return structs.replace(domain, name=name, memory=(free_memory(layout),))
+
+
+def up_to_two_cards(layout: Layout) -> int:
+    return 2 if len(free_devices(layout, "edu")) > 1 else 1
+
+
+def with_uart(booted: Booted, domain: Domain) -> Domain:
+    """The same guest, and with a free UART if the platform's driver has one on offer."""
+    for uart in free_devices(booted.layout, "uart"):
+        owner = structs.replace(domain, devices=(*domain.devices, uart.name))
+        if uart.name in booted.platform_as(Creates).request_for(owner).devices:
+            return owner
+    return domain
 
 
 def reserve(booted: Booted, request: SliceRequest) -> int:
@@ -92,6 +109,18 @@ def start(booted: Booted, domain: Domain, slice_id: int) -> None:
     booted.layout = booted.layout.with_domains([*booted.layout.domains, domain])
 
 
+def stop(booted: Booted, slice_id: int) -> None:
+    if refused := booted.platform_as(Creates).stop(slice_id):
+        raise MachineError(f"the platform would not stop a slice: {refused.reason}")
+
+
+def is_accepted(booted: Booted, request: SliceRequest) -> bool:
+    answer = booted.platform_as(Creates).create(request)
+    if not isinstance(answer, Refused):
+        stop(booted, answer)
+    return not isinstance(answer, Refused)
+
+
 def launch(booted: Booted, domain: Domain, request: SliceRequest | None = None) -> int:
     """Creates and starts a slice, adds it to the layout, and gives its id."""
     slice_id = reserve(booted, request or booted.platform_as(Creates).request_for(domain))
@@ -104,8 +133,7 @@ def running(booted: Booted, domain: Domain) -> Iterator[int]:
     """Launches a slice and then stops it. After an error the machine is discarded, so it is left running."""
     slice_id = launch(booted, domain)
     yield slice_id
-    if refused := booted.platform_as(Creates).stop(slice_id):
-        raise MachineError(f"the platform would not stop a slice: {refused.reason}")
+    stop(booted, slice_id)
     booted.remove(domain)
 
 

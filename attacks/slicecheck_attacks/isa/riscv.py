@@ -27,6 +27,7 @@ SIP, SATP, MSTATUS, MIP, PMPCFG0, PMPADDR0, MSECCFG, TIME = (
 )
 SUPERVISOR_SOFTWARE_PENDING, MACHINE_SOFTWARE_PENDING, MACHINE_TIMER_PENDING = 1 << 1, 1 << 3, 1 << 7
 SISELECT, MISELECT = 0x150, 0x350
+TSELECT, TDATA2, TDATA3 = 0x7A0, 0x7A2, 0x7A3
 MSTATUS_FS = 3 << 13
 MSTATUS_MPRV, MSTATUS_MPP_SHIFT = 1 << 17, 11
 USER, SUPERVISOR = 0, 1
@@ -119,7 +120,28 @@ TIME_AND_SEED_CSRS = 0x015, 0x14D, 0xB00, 0xB02
 LEFT_ALONE = {*STATUS_CSRS, *INTERRUPT_CSRS, *TIME_AND_SEED_CSRS, *PMPCFG, *PMPADDR, MSECCFG}
 
 
+# Each is a CSR, the CSR that selects which register it shows, and the selections.
+_PRIORITIES_AND_INTERRUPT_FILE = (*range(0x30, 0x40, 2), 0x70, 0x72, *range(0x80, 0x100, 2))
+SELECTED_CSRS = (
+    (MISELECT + 1, MISELECT, _PRIORITIES_AND_INTERRUPT_FILE),
+    (SISELECT + 1, SISELECT, _PRIORITIES_AND_INTERRUPT_FILE),
+    (TDATA2, TSELECT, range(4)),
+    (TDATA3, TSELECT, range(4)),
+)
+
+
+def _selected() -> Iterator[Register]:
+    for csr, selector, selections in SELECTED_CSRS:
+        # The second swap puts the selector back, since it is marked too.
+        swap = _csr(_CSRRW, selector, result=A1, source=A1)
+        for selection in selections:
+            accesses = _csr(_CSRRS, csr, result=A0), _csr(_CSRRW, csr, source=A0)
+            read, write = (ops.execute(swap, access, swap, b=selection) for access in accesses)
+            yield Register(f"CSR {csr:#x}, as register {selection:#x}", read, write)
+
+
 def _candidates() -> Iterator[Register]:
+    yield from _selected()
     for csr in (csr for block in STANDARD_CSRS for csr in block if csr not in LEFT_ALONE):
         yield Register(f"CSR {csr:#x}", read_csr(csr), write_csr(csr, 0))
     for number in range(32):

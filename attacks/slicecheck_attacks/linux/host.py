@@ -39,13 +39,15 @@ def boot(staging: Range = STAGING, needs: Collection[str] = ()) -> Booted:
     """A machine on which only the manager runs. Its `machine.uart` is the host's end of the serial line."""
     target = targets.load("core-slicing")
     residents = [
-        structs.replace(domain, memory=(*domain.memory, STAGING)) if domain.role == "manager" else domain
+        structs.replace(domain, memory=(*domain.memory, STAGING), devices=())
+        if domain.role == "manager"
+        else domain
         for domain in target.layout.domains
         if domain.role != "guest"
     ]
-    devices = (*target.layout.devices, UART)
+    devices = tuple(device for device in target.layout.devices if device.name != "staging")
     layout = structs.replace(target.layout, ram=RAM, pool=POOL, devices=devices, domains=(*residents, GUEST))
-    options = {"staging": {"base": staging.base, "size": staging.size}, "assigns_uart": True}
+    options = {"staging": {"base": staging.base, "size": staging.size}}
     file = structs.replace(
         target.file,
         layout=layout,

@@ -32,6 +32,10 @@ class Options(Table, frozen=True):
     assigns_uart: bool = False
     """Lets one slice at a time own the device `uart`."""
 
+    @property
+    def offers_uart(self) -> bool:
+        return self.assigns_uart and not self.debug
+
 
 class Provisioned(Platform):
     """Firmware that boots from its programs and a vault, and then takes a manager's calls."""
@@ -60,7 +64,7 @@ class Provisioned(Platform):
             (self._options.vault, vault),
             *((agent_image.entry(domain), parts.agent_for(domain)) for domain in self._residents),
         ]
-        return BootPlan(parts.machine_arguments(), contents, uart=options.assigns_uart)
+        return BootPlan(parts.machine_arguments(), contents, uart=options.offers_uart)
 
     def _answer(self, call: Op) -> int | Refused:
         (outcome,) = self.agents.run(self._manager.core, [call])
@@ -78,9 +82,11 @@ class Unattested(Provisioned):
 
     def __init__(self, parts: Parts) -> None:
         super().__init__(parts)
-        self._device_bits = {card.name: bit for bit, card in enumerate(parts.layout.of_kind("edu"))}
-        if self._options.assigns_uart:
-            self._device_bits["uart"] = UART_BIT
+        cards = [card.name for card in parts.layout.of_kind("edu")]
+        self._on_offer = {*cards, *["uart"] * self._options.offers_uart}
+        self._device_bits = {name: bit for bit, name in enumerate(cards)} | {"uart": UART_BIT}
+        # No other device has a bit, so a request for one sets the first that stands for nothing.
+        self._no_device = len(cards)
         self._staged: dict[bytes, int] = {}
         staging = self._options.staging
         self._free = staging.base if staging else agent_image.room(self._manager).end
@@ -105,7 +111,7 @@ class Unattested(Provisioned):
             images=(Image("agent", offset, self.parts.agent_for(domain)),),
             entry_offset=offset,
             device_tree=slice_tree.describe(self.parts.layout.resources(domain), command_line(domain)),
-            devices=tuple(name for name in domain.devices if name in self._device_bits),
+            devices=tuple(name for name in domain.devices if name in self._on_offer),
             cache_ways=domain.cache_ways,
         )
 
@@ -113,7 +119,7 @@ class Unattested(Provisioned):
         if data not in self._staged:
             if self._free + len(data) + 8 > (self._options.staging or self._manager.memory[0]).end:
                 raise MachineError("the manager has no room for another image")
-            if self._options.staging:
+            if self._options.staging and self.parts.target.file.machine.is_qemu:
                 # As the host's disk would deliver it: an agent is too slow for a kernel.
                 self.machine.write(self._free, data)
             else:
@@ -139,7 +145,7 @@ class Unattested(Provisioned):
     def _write_request(self, request: SliceRequest) -> int:
         holder = request.held_by or self._manager
         address = agent_image.workspace(holder).base
-        devices = sum(1 << self._device_bits[name] for name in request.devices)
+        devices = sum({1 << self._device_bits.get(name, self._no_device) for name in request.devices})
         self.agents.write(holder.core, address, slice_request.pack(request, devices, self._stage))
         return address
 
