@@ -91,7 +91,7 @@ def _fuzzer(path, seeds, load, error, then=lambda _: None, compared=lambda read:
     def check(data):
         path.write_bytes(data)
         read = load(path)
-        text = data.decode("utf-8-sig")
+        text = path.read_text("utf-8-sig")
         typed = tomllib.loads(text) if is_toml else json.loads(text, object_pairs_hook=_members)
         require(type(typed["version"]) is int and typed["version"] == 1, "an unknown version")
         check_read_as_typed(typed, compared(read))
