@@ -23,8 +23,6 @@ from typing import NamedTuple
 
 import uvicorn
 import uvloop
-from joserfc import jws
-from joserfc.jwk import ECKey
 from starlette.applications import Starlette
 from starlette.requests import Request
 from starlette.responses import Response
@@ -51,7 +49,7 @@ class Rate(NamedTuple):
 
 
 def serve_floor(listener: socket.socket) -> None:
-    signer, key, message = Signer(), ECKey.generate_key("P-256"), bytes(600)
+    signer, message = Signer(), bytes(600)
     signature = signer.sign(message)
 
     async def first(_request: Request) -> Response:
@@ -59,7 +57,7 @@ def serve_floor(listener: socket.socket) -> None:
 
     async def second(_request: Request) -> Response:
         assert signer.public.verifies(message, signature)
-        jws.serialize_compact({"alg": "ES256"}, message, key)
+        signer.sign(message)
         return Response(b"")
 
     routes = {serving.NEW_SESSION: first, "/challenge-response/v1/session/{id}": second}
