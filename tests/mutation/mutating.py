@@ -4,6 +4,7 @@ import ast
 import importlib
 import inspect
 import re
+import textwrap
 from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
@@ -77,9 +78,10 @@ class Mutant(NamedTuple):
 
     def apply(self, mutated=True):
         """Changes the function in place, so that whoever has imported it gets the mutant too."""
-        names = dict(vars(self.module))
-        exec(f"from __future__ import annotations\n{self.source(mutated)}", names)
-        new, old = names[self.function.name], vars(self.owner)[self.function.name]
+        names, source = dict(vars(self.module)), textwrap.indent(self.source(mutated), "    ")
+        # In a class, so that a method which calls super() has the same closure as before.
+        exec(f"from __future__ import annotations\nclass Holder:\n{source}", names)
+        new, old = (vars(owner)[self.function.name] for owner in (names["Holder"], self.owner))
         old = inspect.unwrap(getattr(old, "fget", None) or getattr(old, "func", old))
         old.__code__ = new.__code__
         old.__defaults__, old.__kwdefaults__ = new.__defaults__, new.__kwdefaults__

@@ -110,6 +110,13 @@ def test_how_many_pmp_entries(count, is_allowed):
             read_with(PMP, FILTER, state)
 
 
+def test_claims_reach_the_rules_as_they_were_signed():
+    evidence = read_with(PMP, (*FILTER, st.PMP_MSECCFG), 4)
+    platform, guest = evidence.claims.platform, evidence.claims.guest
+    assert (platform.profile, guest.profile) == (st.PLATFORM_PROFILE, st.SLICE_PROFILE)
+    assert (guest.slice.filters[0].mseccfg, evidence.names_its_key) == (4, True)
+
+
 def test_the_limit_on_size():
     largest = b"\xd9\x01\x8f".ljust(MAX_EVIDENCE_SIZE)
     assert unwrap(largest) == largest
