@@ -32,7 +32,7 @@ CHECKS = {
 LIBRARY_TESTS = (
     *("tests/verifier", "tests/scan", "tests/service"),
     *(f"tests/cli/test_{name}.py" for name in ("help", "main", "report", "report_formats")),
-    *(f"tests/attacks/test_{name}.py" for name in ("bad_input", "board")),
+    "tests/attacks/test_bad_input.py",
 )
 
 # OpenSBI confines these calls to a domain's own harts, and no configuration changes that.

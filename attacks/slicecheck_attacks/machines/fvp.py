@@ -9,6 +9,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from slicecheck_attacks.errors import MachineError, TargetError
+from slicecheck_attacks.machines import memory_file
 from slicecheck_attacks.machines.base import BootPlan, Sealed, offset_in, program_name
 from slicecheck_attacks.machines.process import Process
 from slicecheck_attacks.machines.serial_line import SerialLine
@@ -88,7 +89,7 @@ class Fvp(Sealed):
         ram, timeout = target.layout.ram, target.file.machine.timeout
         with ExitStack() as resources:
             # All of the layout's RAM is loaded, since the model's own does not start as zeros.
-            image = resources.enter_context(os.fdopen(os.memfd_create("ram"), "r+b"))
+            image = resources.enter_context(os.fdopen(memory_file.create("ram"), "r+b"))
             image.truncate(ram.size)
             for address, data in plan.contents:
                 os.pwrite(image.fileno(), data, offset_in(ram, address, len(data)))

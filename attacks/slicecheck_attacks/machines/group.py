@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from slicecheck_attacks.errors import MachineError
+from slicecheck_attacks.machines import memory_file
 
 # The kernel ends the program itself, but not its children: a script's emulator, or make's compilers.
 DIE_WITH_PARENT = ("setpriv", "--pdeathsig", "KILL")
@@ -20,7 +21,7 @@ class Group:
     def __init__(
         self, command: Sequence[str], cwd: Path, fds: Sequence[int] = (), env: Mapping[str, str] | None = None
     ) -> None:
-        self._log = os.fdopen(os.memfd_create("log"), "a+b", buffering=0)
+        self._log = os.fdopen(memory_file.create("log"), "a+b", buffering=0)
         fcntl.fcntl(self._log, fcntl.F_SETFL, os.O_APPEND)
         try:
             self.leader = subprocess.Popen(

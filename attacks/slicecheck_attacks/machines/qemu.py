@@ -11,7 +11,7 @@ from pathlib import Path
 from slicecheck_attacks.agents import Transport
 from slicecheck_attacks.build import cache
 from slicecheck_attacks.errors import TargetError
-from slicecheck_attacks.machines import emulator, monitor
+from slicecheck_attacks.machines import emulator, memory_file, monitor
 from slicecheck_attacks.machines.base import BootPlan, offset_in, program_name
 from slicecheck_attacks.machines.mailbox import Mailbox
 from slicecheck_attacks.machines.process import Process
@@ -36,7 +36,7 @@ class Qemu:
         self._ram_range, self._timeout = target.layout.ram, target.file.machine.timeout
         with ExitStack() as resources:
             # Files without names: there is nothing to clean up after a crash.
-            ram = resources.enter_context(os.fdopen(os.memfd_create("ram"), "r+b"))
+            ram = resources.enter_context(os.fdopen(memory_file.create("ram"), "r+b"))
             ram.truncate(self._ram_range.size)
             self._ram = resources.enter_context(mmap.mmap(ram.fileno(), 0))
             for address, data in plan.contents:

@@ -5,7 +5,7 @@ import os
 import struct
 from typing import NamedTuple
 
-from slicecheck_attacks.machines import models
+from slicecheck_attacks.machines import memory_file, models
 
 NEED = "trace"
 MOST_BLOCKS = 1 << 16
@@ -36,7 +36,7 @@ class Trace:
 
     def __init__(self, cores: int) -> None:
         self._cores, self._record = cores, struct.Struct(f"=2Q{2 * cores}I")
-        self.file = os.fdopen(os.memfd_create("trace"), "r+b")
+        self.file = os.fdopen(memory_file.create("trace"), "r+b")
         self.file.truncate(HEADER.size + MOST_BLOCKS * self._record.size)
         self._memory = mmap.mmap(self.file.fileno(), 0)
 
