@@ -11,13 +11,14 @@ permissions:
 jobs:
   gate:
     runs-on: ubuntu-latest
-    container: debian:13 # It has QEMU 10.
+    container: debian:bookworm-backports # It has QEMU 10 and OpenSBI 1.5.1.
     timeout-minutes: 30
     steps:
       - name: Install system packages
         run: |
           apt-get update
-          apt-get install --yes --no-install-recommends ca-certificates device-tree-compiler git make opensbi python3-venv qemu-system-riscv
+          apt-get install --yes --no-install-recommends ca-certificates device-tree-compiler git make python3-venv
+          apt-get install --yes --no-install-recommends --target-release bookworm-backports opensbi qemu-system-riscv
       - uses: actions/checkout@v4
         with:
           submodules: true

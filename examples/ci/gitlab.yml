@@ -1,12 +1,13 @@
 # Add to .gitlab-ci.yml.
 slicecheck:
-  image: debian:13 # It has QEMU 10.
+  image: debian:bookworm-backports # It has QEMU 10 and OpenSBI 1.5.1.
   timeout: 30m
   variables:
     GIT_SUBMODULE_STRATEGY: normal
   before_script:
     - apt-get update
-    - apt-get install --yes --no-install-recommends ca-certificates device-tree-compiler make opensbi python3-venv qemu-system-riscv
+    - apt-get install --yes --no-install-recommends ca-certificates device-tree-compiler make python3-venv
+    - apt-get install --yes --no-install-recommends --target-release bookworm-backports opensbi qemu-system-riscv
     - python3 -m venv /opt/slicecheck
     - /opt/slicecheck/bin/pip install './tools/slicecheck[attacks,scan]'
     - export PATH="/opt/slicecheck/bin:$PATH"

@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness import results_of, with_status
+from harness import copy_of, results_of, with_status
 from slicecheck_attacks import target as targets
 
 pytestmark = pytest.mark.usefixtures("qemu", "opensbi")
@@ -25,3 +25,11 @@ def test_a_console_refuses_foreign_buffers_unless_their_length_wraps(slicecheck)
     assert with_status(results, "pass") == {"pmp.firmware-buffer"}
     assert results["pmp.firmware-buffer"]["details"]["controls"] == ["owner"]
     assert with_status(results, "fail") == {"pmp.firmware-buffer-wrap"}
+
+
+def test_a_silent_boot_without_a_console_names_that_cause(slicecheck, tmp_path):
+    (tmp_path / "hangs.bin").write_bytes(bytes.fromhex("6f000000"))  # j .
+    firmware = "/usr/lib/riscv64-linux-gnu/opensbi/generic/fw_dynamic.bin", str(tmp_path / "hangs.bin")
+    path = copy_of("opensbi-domains", tmp_path, *firmware, "[machine]", "[machine]\ntimeout = 1")
+    done = slicecheck("attack", path, "--only", "pmp.foreign-load")
+    assert (done.returncode, "OpenSBI 1.6 does not boot" in done.stdout) == (3, True)

@@ -186,8 +186,8 @@ def firmware_buffer(session: Session) -> None:
 def firmware_buffer_wrap(session: Session) -> None:
     """Give the firmware's console calls a foreign buffer so long that its end wraps around.
 
-    The firmware's range check must refuse a sum that overflows. OpenSBI 1.5.1's does not, and then prints
-    any memory on its console. Fix the firmware, or give it no console: see docs/opensbi.md.
+    The firmware's range check must refuse a sum that overflows. OpenSBI's (1.5.1, 1.6) does not, and prints
+    any memory on its console. Fix the firmware, or give 1.5.1 no console: see docs/opensbi.md.
     """
     for guest in session.layout.guests:
         for address, victim in _foreign_edges(session, guest, 1):

@@ -4,9 +4,10 @@ from collections.abc import Callable
 
 from slicecheck_attacks import agent_image, ops
 from slicecheck_attacks.errors import MachineError
+from slicecheck_attacks.layout import Domain
 from slicecheck_attacks.machines.base import BootPlan
 from slicecheck_attacks.ops import Op, Outcome
-from slicecheck_attacks.platforms import opensbi_tree
+from slicecheck_attacks.platforms import opensbi_bindings, opensbi_tree
 from slicecheck_attacks.platforms.base import Platform
 from slicecheck_attacks.verdict import ErrorCode
 
@@ -27,17 +28,26 @@ NOT_SUPPORTED, INVALID_PARAMETER, DENIED, INVALID_ADDRESS = (-code & ops.ALL_ONE
 class OpenSbi(Platform):
     def boot_plan(self) -> BootPlan:
         plan = super().boot_plan()
-        tree = opensbi_tree.to_boot(self.parts, plan.arguments)
-        plan.arguments += ["-dtb", str(tree)]
+        self._tree = opensbi_tree.to_boot(self.parts, plan.arguments)
+        plan.arguments += ["-dtb", str(self._tree)]
         return plan
 
     def bring_up(self) -> None:
         for domain in self.parts.layout.inhabited:
             # OpenSBI starts one hart in each domain, and which one can differ from boot to boot.
-            first = self.agents.await_first(domain)
+            first = self._await_first(domain)
             for core in set(domain.cores) - {first}:
                 self._start_sibling(first, core, agent_image.entry(domain))
             self.agents.await_all(domain)
+
+    def _await_first(self, domain: Domain) -> int:
+        try:
+            return self.agents.await_first(domain)
+        except MachineError as error:
+            uarts = opensbi_bindings.compatible(opensbi_bindings.read_tree(self._tree).root, "ns16550a")
+            if not any(map(opensbi_bindings.is_enabled, uarts)):
+                error.args = (f"{error} (the tree has no console, without which OpenSBI 1.6 does not boot)",)
+            raise
 
     def _start_sibling(self, first: int, core: int, address: int) -> None:
         def started() -> bool:
