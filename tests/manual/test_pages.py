@@ -11,6 +11,7 @@ PAGES = sorted([*CLONE.glob("*.md"), *CLONE.glob("docs/*.md"), *CLONE.glob("exam
 FENCED = re.compile(r"^```([^\n]*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 # The session `installs` does what the first does. The others need what only Arm or a kernel's build supplies.
 NOT_RUN = {("README.md", "sh install"), ("docs/fvp.md", "sh fvp"), ("docs/scanning.md", "sh kvm")}
+NOT_RUN |= {("docs/limits.md", "sh session")}  # Too long for the test command.
 # Each has a test of its own, which supplies the setting that the tag names.
 TAGGED = {("docs/sdk.md", "sh host"), ("docs/service.md", "sh service")}
 
