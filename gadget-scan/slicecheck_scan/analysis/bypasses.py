@@ -1,6 +1,7 @@
 """Pairs a function's checks with the accesses that a misprediction reaches."""
 
 from collections.abc import Callable, Iterable, Set
+from functools import cache
 
 from slicecheck_scan.analysis import exposures, guards, indices, leaks, va_lists
 from slicecheck_scan.analysis.guards import Guard
@@ -14,7 +15,7 @@ from slicecheck_scan.flow import values as v
 from slicecheck_scan.flow.evaluate import Evaluation
 from slicecheck_scan.flow.lifter import Lifter
 from slicecheck_scan.flow.machine import Access
-from slicecheck_scan.flow.spots import Spot
+from slicecheck_scan.flow.spots import Frame, Spot
 from slicecheck_scan.flow.values import Node
 
 # A table of pointers that is indexed without a check, such as that of per-CPU data, is routine.
@@ -35,6 +36,7 @@ class Finder:
         self._evaluation, self._lifter, self._window, self._summary = evaluation, lifter, window, summary
         self._uses, self._explorer = Uses(evaluation, lifter), Explorer(evaluation, call_length)
         self._vetter = Vetter(evaluation, lifter, self._uses, self._explorer, window)
+        self._subtractions = cache(indices.subtractions)
 
     def find_bypasses(self) -> None:
         self._summary.reliances += self._vetter.reliances()
@@ -99,6 +101,15 @@ class Finder:
         uses = self._uses
         if guard.kind == "equality":
             return [*uses.of_globals.get(root, ())]
+        if guard.kind == "floor":
+            # The index is the value less the least that the check lets through.
+            checked, limit = v.roots(guard.value), guard.limit or 0
+            return [
+                access
+                for access in uses.indexed.get(root, ())
+                for reduced, amount in self._subtractions(access.address)
+                if abs(amount - limit) <= 1 and reduced == checked
+            ]
         if guard.kind != "bound":
             return [*uses.indexed.get(root, ())]
         # An address may be checked by its page, or by its distance from the start of a range.
@@ -111,10 +122,11 @@ class Finder:
         ]
 
     def _try(self, branch: Spot, guard: Guard, checked: Set[Node], uses: Iterable[Use]) -> None:
-        # What lies wholly inside a callee is found when that is analysed by itself.
-        candidates = [use for use in dict.fromkeys(uses) if not _share_a_copy(branch, use.spot)]
-        if guard.kind == "floor":
-            candidates = [use for use in candidates if indices.subtracts(use.address, guard)]
+        candidates = list(dict.fromkeys(uses))
+        if branch.frame.depth:
+            # What lies wholly inside a callee is found when that is analysed by itself.
+            copy = _outermost_copy(branch)
+            candidates = [use for use in candidates if _outermost_copy(use.spot) is not copy]
         if not candidates:
             return
         reach = self._explorer.speculate(branch, guard.side, self._window)
@@ -206,14 +218,11 @@ def _is_convincing(guard: Guard, index: Index, sink: Sink, access: Access) -> bo
     return guard.kind != "flag" or (is_whole_gadget and index.table.largest > v.ONES[2])
 
 
-def _share_a_copy(one: Spot, other: Spot) -> bool:
-    def outermost(spot: Spot) -> object:
-        frame = spot.frame
-        while frame.depth > 1 and frame.caller:
-            frame = frame.caller.frame
-        return frame
-
-    return one.frame.depth > 0 and outermost(one) is outermost(other)
+def _outermost_copy(spot: Spot) -> Frame:
+    frame = spot.frame
+    while frame.depth > 1 and frame.caller:
+        frame = frame.caller.frame
+    return frame
 
 
 def _source(root: Node, function: int) -> tuple[int, str]:

@@ -61,16 +61,14 @@ def _is_wild(root: Node, checked: Node) -> bool:
     return root.is_wild
 
 
-def subtracts(address: Node, guard: Guard) -> bool:
-    """Whether the index is the value less the least that the check lets through."""
-    limit, pending, checked = guard.limit or 0, [address], roots(guard.value)
+def subtractions(address: Node) -> list[tuple[Set[Node], int]]:
+    """Each constant that is taken from something in an address, after the roots of that."""
+    found, pending = [], [address]
     for node in pending:
-        if node.op in (v.ADD, v.SUB) and isinstance(node.b, int) and roots(node.a) == checked:
-            amount = node.b if node.op == v.SUB else -node.b & v.ONES[node.size]
-            if abs(amount - limit) <= 1:
-                return True
+        if node.op in (v.ADD, v.SUB) and isinstance(node.b, int):
+            found.append((roots(node.a), node.b if node.op == v.SUB else -node.b & v.ONES[node.size]))
         pending += v.operands(node) if len(pending) < 24 else ()
-    return False
+    return found
 
 
 class Tracer:
@@ -151,7 +149,7 @@ class Tracer:
         if any(masks.is_remainder_of(*pair) for pair in itertools.product(terms[:4], hot[:4])):
             return None
         # Of two terms that were checked together, as in base + x < end, the scaled or narrower is the index.
-        term = min(hot, key=lambda each: (each.op not in (v.LEFT, v.MUL), each.top))
+        term = min(hot, key=lambda each: (each.op not in (v.LEFT, v.MUL), each.top, each.op != v.EXTEND))
         (scale, element), root = _unscale(term), self.carried_by(term)
         assert root
         in_table, guard = is_global(self._lifter, constant, terms), self._guard

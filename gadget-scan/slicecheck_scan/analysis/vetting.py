@@ -101,6 +101,7 @@ class Vetter:
                 yield relies("pointer", Bypass(check, leaks.sink_of(access, reach, distance, None)))
                 break
         tracer = Tracer(self._lifter, {root}, Guard("bound", call.address, 0), reach)
+        refusals = None
         for access in self._uses.indexed.get(root, ()):
             distance = reach.distance(access.spot, access.position)
             if distance is None or not (index := tracer.index_in(access.address, access.size)):
@@ -110,10 +111,11 @@ class Vetter:
                 self._sinks[access] = leaks.sink_of(access, reach, distance, index.table)
             bypass = Bypass(check, self._sinks[access]._replace(distance=distance, table=index.table))
             yield relies("returns", bypass)
-            for test in tests:
-                for answer, refused in self._refused(test, result):
-                    if access.spot not in refused.distances:
-                        yield relies(answer, bypass)
+            if refusals is None:
+                refusals = [each for test in tests for each in self._refused(test, result)]
+            for answer, refused in refusals:
+                if access.spot not in refused.distances:
+                    yield relies(answer, bypass)
 
     def _refused(self, test: Spot, result: Node) -> Iterator[tuple[Answer, Reach]]:
         """For each answer that could mean yes, where execution goes without it."""
