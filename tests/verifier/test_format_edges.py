@@ -117,6 +117,26 @@ def test_claims_reach_the_rules_as_they_were_signed():
     assert (guest.slice.filters[0].mseccfg, evidence.names_its_key) == (4, True)
 
 
+def test_complaints_say_what_was_found():
+    fields = cbor.Fields({1: "text", 2: 9}, "here")
+    for read, complaint in (
+        (lambda: fields.get(1, int), "here[1]: expected an integer, found text"),
+        (lambda: fields.optional(1, int), "here[1]: expected an integer, found text"),
+        (lambda: fields.uint(2, 9), "here[2]: expected 0 to 8, found 9"),
+        (lambda: cbor.Fields([], "here"), "here: expected a map, found an array"),
+        (lambda: cbor.decode_tagged(b"\x80", "here"), "here: expected a tagged value"),
+        (
+            lambda: cbor.decode(b"\xc1\0", "here", tags=cbor.Tags({18})),
+            "here: bad CBOR: tag 1 does not belong in evidence",
+        ),
+    ):
+        with pytest.raises(MalformedError) as refusal:
+            read()
+        assert str(refusal.value) == complaint
+    assert cbor.decode(b"\xd2\0", "here", tags=cbor.Tags({18})) == cbor2.CBORTag(18, 0)
+    assert cbor.array([], "here") == []
+
+
 def test_the_limit_on_size():
     largest = b"\xd9\x01\x8f".ljust(MAX_EVIDENCE_SIZE)
     assert unwrap(largest) == largest

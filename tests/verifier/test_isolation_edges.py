@@ -189,6 +189,10 @@ def test_sets_of_addresses_against_plain_sets():
         assert all(base < end for base, end in rest + common)
 
 
+def test_a_range_inside_another_does_not_cut_it_short():
+    assert Spans([Range(0, 1), Range(2, 8), Range(3, 1)]).first_inside(5, 6) == 5
+
+
 def test_peaks_against_a_plain_list():
     chance = random.Random(1)
     for size in (3, 8, 13):
