@@ -1,8 +1,8 @@
 """Mutation testing of the code that decides a pass: `./run mutation [--accept] [MODULE]...`.
 
 It fails if a mutant survives that survivors.txt does not list; --accept rewrites that list.
-mutmut's own runner starts pytest anew for each mutant, which costs far more than its tests. This one collects once,
-and forks to run the in-process tests that reach the mutant's line.
+mutmut's own runner starts pytest anew for each mutant, which costs more than the tests. This one
+collects once, and forks to run the in-process tests that reach the mutant's line.
 """
 
 import argparse

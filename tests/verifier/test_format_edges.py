@@ -137,6 +137,15 @@ def test_complaints_say_what_was_found():
     assert cbor.array([], "here") == []
 
 
+def test_a_realms_parts_are_wrapped_in_one_way():
+    parts = dict(cbor2.loads(REALM.token()).value)
+    content_format, signed = parts[cca.REALM_PART]
+    assert read_evidence(REALM.token()).claims.guest.hash_name == "sha-256"
+    for wrapper in ([content_format + 1, signed], [content_format, signed, 0], [content_format]):
+        with pytest.raises(MalformedError, match=r"content format|2 items"):
+            read_evidence(cbor2.dumps(cbor2.CBORTag(REALM.tag, parts | {cca.REALM_PART: wrapper})))
+
+
 def test_the_limit_on_size():
     largest = b"\xd9\x01\x8f".ljust(MAX_EVIDENCE_SIZE)
     assert unwrap(largest) == largest
