@@ -67,7 +67,7 @@ EDGES = [
     (REALM, ("platform", cca.IMPLEMENTATION_ID), *exactly(32)),
     (REALM, ("platform", cca.LIFECYCLE), [0, 0xFFFF], [0x1_0000, 0x1_3000]),
     (REALM, ("platform", cca.PLATFORM_HASH), [], [GONE, 1]),
-    (REALM, COMPONENT, [], [[], 1]),
+    (REALM, COMPONENT, [], [[], 1, REALM.platform[cca.COMPONENTS][0] | {1: 7, 4: 7}]),
     (REALM, (*COMPONENT, cca.COMPONENT_DIGEST), *DIGESTS),
     (REALM, (*COMPONENT, cca.COMPONENT_SIGNER), *DIGESTS),
     (REALM, (*COMPONENT, cca.COMPONENT_TYPE), [GONE], [1, None]),
@@ -144,6 +144,10 @@ def test_a_realms_parts_are_wrapped_in_one_way():
     for wrapper in ([content_format + 1, signed], [content_format, signed, 0], [content_format]):
         with pytest.raises(MalformedError, match=r"content format|2 items"):
             read_evidence(cbor2.dumps(cbor2.CBORTag(REALM.tag, parts | {cca.REALM_PART: wrapper})))
+
+
+def test_a_lifecycle_outside_the_table_is_unknown():
+    assert read_with(REALM, ("platform", cca.LIFECYCLE), 0x3100).claims.platform.lifecycle == "unknown"
 
 
 def test_the_limit_on_size():
