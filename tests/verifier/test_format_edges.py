@@ -7,11 +7,19 @@ from operator import getitem
 import cbor2
 import pytest
 
+from slicecheck_verifier.claims import PROTOTYPE
 from slicecheck_verifier.errors import MalformedError
 from slicecheck_verifier.formats import MAX_EVIDENCE_SIZE, cbor, cca, cose, read_evidence, unwrap
 from slicecheck_verifier.formats import slice_token as st
-from slicecheck_verifier.keys import P256
-from slicecheck_verifier.testing import RealmAttester, SliceAttester, arm_resources, confining_gpt
+from slicecheck_verifier.keys import P256, P384
+from slicecheck_verifier.testing import (
+    RealmAttester,
+    Signer,
+    SliceAttester,
+    arm_resources,
+    confining_gpt,
+    prototype_log,
+)
 
 PMP, GPT, REALM = SliceAttester(), SliceAttester(arm_resources(), confine=confining_gpt), RealmAttester()
 BOUND = SliceAttester()
@@ -148,6 +156,16 @@ def test_a_realms_parts_are_wrapped_in_one_way():
 
 def test_a_lifecycle_outside_the_table_is_unknown():
     assert read_with(REALM, ("platform", cca.LIFECYCLE), 0x3100).claims.platform.lifecycle == "unknown"
+
+
+def test_a_console_log_counts_cores_in_decimal_and_memory_in_hex():
+    log = prototype_log(Signer(P384), cores=12, memory=0xA000)
+    claims = read_evidence(b"signature: of an earlier command\n" + log).claims
+    report = claims.guest.prototype
+    assert (claims.format, claims.platform.instance_id) == (PROTOTYPE, b"")
+    assert (report.cores, report.memory, report.data[:6]) == (12, 0xA000, b"attest")
+    with pytest.raises(MalformedError, match="expected `hart_count =`"):
+        read_evidence(log.replace(b"= 12", b"= c"))
 
 
 def test_the_limit_on_size():
