@@ -15,7 +15,8 @@ from slicecheck import main
 from slicecheck.commands import doctor
 from slicecheck_attacks.errors import *
 from slicecheck_verifier.errors import *
-statement = sys.argv.pop()
+# Compiled, since Python 3.13 ends by SIGINT once an interrupt has left exec of a string.
+statement = compile(sys.argv.pop(), "test", "exec")
 doctor.command = click.Command("doctor", callback=lambda: exec(statement))
 main.main()
 """
