@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
+from types import ModuleType
 
 from slicecheck_attacks.session import Session
 
@@ -32,7 +33,19 @@ class Attack:
         return " ".join((inspect.getdoc(self.function) or "").partition("\n\n")[2].split())
 
 
+_marked: list[Attack] = []
+
+
 def attack(
     id: str, threat: str, *, needs: tuple[str, ...] = (), isa: str | None = None, destructive: bool = False
 ) -> Callable[[Callable[[Session], None]], Attack]:
-    return lambda function: Attack(id, threat, function, needs, isa, destructive)
+    def mark(function: Callable[[Session], None]) -> Attack:
+        _marked.append(made := Attack(id, threat, function, needs, isa, destructive))
+        return made
+
+    return mark
+
+
+def marked_in(module: ModuleType) -> list[Attack]:
+    """Also those whose function's name was used again, in a loop or in a pasted copy."""
+    return [each for each in _marked if getattr(each.function, "__globals__", None) is vars(module)]

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from slicecheck_attacks import catalogue, user_code
-from slicecheck_attacks.attack import Attack
+from slicecheck_attacks.attack import Attack, marked_in
 from slicecheck_attacks.errors import TargetError
 from slicecheck_attacks.isa import ISAS
 from slicecheck_attacks.session import BreachFound
@@ -19,7 +19,8 @@ def load(target: Target, more: Iterable[Path] = ()) -> list[Attack]:
     """From the files that the target names, and from `more`."""
     found: dict[str, Attack] = {}
     for path in dict.fromkeys([*map(target.locate, target.file.attacks), *(path.resolve() for path in more)]):
-        attacks = catalogue.attacks_in(user_code.load(path))
+        module = user_code.load(path)
+        attacks = {id(each): each for each in (*marked_in(module), *catalogue.attacks_in(module))}.values()
         if not attacks:
             raise TargetError(
                 f'{path} holds no attack: mark a function with @attack("FAMILY.NAME", "THREAT")'

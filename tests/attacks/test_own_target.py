@@ -155,6 +155,17 @@ def idle(s): pass
     assert "mine.py:7: SystemExit" in results["mine.exits"]["message"]
 
 
+def test_own_attacks_that_share_a_function_name_all_run(attack, folder):
+    (folder / "mine.py").write_text(
+        f"""{API}for name in ("first", "second"):
+    @attack(f"mine.{{name}}", "T1")
+    def store(s): s.attempt([trespass(s, 1, ops.store(0x8050_0000, 1), s.layout.guests[1])])
+"""
+    )
+    results = results_of(attack("--attacks", folder / "mine.py", "--only", "mine", "--format", "json"))
+    assert with_status(results, "pass") >= {"mine.first", "mine.second"}
+
+
 @pytest.mark.parametrize(
     ("arguments", "said"),
     [
