@@ -47,15 +47,15 @@ def on_a_full_disk(folder, *arguments, room=100, env=None):
     return subprocess.run(command, cwd=folder, env=os.environ | (env or {}), capture_output=True, text=True)
 
 
-def a_pass(output_format, results=1):
-    passes = [Result("evidence", f"token {n}", "pass", "sound", {}) for n in range(results)]
+def a_pass(output_format, results=1, status="pass"):
+    passes = [Result("evidence", f"token {n}", status, "sound", {}) for n in range(results)]
     return click.unstyle("\n".join(render(report("verify", passes), output_format, verbose=True))) + "\n"
 
 
-@pytest.mark.parametrize("results", [1, 1200])
+@pytest.mark.parametrize(("results", "status"), [(1, "pass"), (1200, "pass"), (50, "fail")])
 @pytest.mark.parametrize("output_format", FORMATS)
-def test_a_report_in_any_format_is_discarded(tmp_path, output_format, results):
-    (tmp_path / "old").write_text(a_pass(output_format, results))
+def test_a_report_in_any_format_is_discarded(tmp_path, output_format, results, status):
+    (tmp_path / "old").write_text(a_pass(output_format, results, status))
     earlier.discard("verify", ["--output", str(tmp_path / "old")])
     assert contents(tmp_path) == {"old": b""}
 
@@ -75,7 +75,22 @@ def test_a_run_that_cannot_start_leaves_no_earlier_pass(slicecheck, project, arg
     assert (project / "old").read_text() == ""
 
 
-def test_nor_an_earlier_signed_result(slicecheck, project):
+@pytest.mark.parametrize(
+    "text",
+    [
+        '{"$schema": "sarif-2.1.0.json", "runs": [{"tool": {"driver": {"name": "another"}}, "results": []}]}',
+        "eyJhbGciOiJub25lIn0.eyJzdWIiOiJzb21lb25lIn0.",
+        "notes\nbuild: pass (3 s)\n",
+    ],
+    ids=["sarif", "jwt", "log"],
+)
+def test_another_program_s_file_outlives_a_run_that_cannot_start(slicecheck, project, text):
+    (project / "theirs").write_text(text)
+    assert slicecheck(*VERIFY, "--ear=theirs", cwd=project).returncode == 2
+    assert (project / "theirs").read_text() == text
+
+
+def test_a_run_that_cannot_start_leaves_no_signed_result(slicecheck, project):
     signing = (*VERIFY, "--ear=ear", "--ear-key=key")
     assert slicecheck(*signing, cwd=project).returncode == 0
     (project / "token").unlink()
@@ -142,6 +157,34 @@ def test_a_file_is_replaced_whole_and_keeps_its_mode_and_links(tmp_path):
 
 def test_a_report_can_go_to_a_pipe(slicecheck, project):
     assert "verify: pass" in slicecheck(*VERIFY, "--output=/dev/stdout", cwd=project).stdout
+
+
+@pytest.mark.parametrize("name", ["/dev/stdout", "/proc/self/fd/1", "link"])
+def test_standard_output_by_any_name_adds_to_a_log(project, name):
+    (project / "link").symlink_to("/dev/stdout")
+    command = [SLICECHECK, *VERIFY, f"--output={name}"]
+    report = subprocess.run(command, cwd=project, capture_output=True, text=True, check=True).stdout
+    with (project / "log").open("wb", buffering=0) as log:
+        log.write(a_pass("text").encode())
+        subprocess.run(command, cwd=project, stdout=log, check=True)
+        log.write(b"after")
+    assert "verify: pass" in report
+    assert (project / "log").read_text() == f"{a_pass('text')}{report}after"
+
+
+def test_a_named_pipe_stays_one(tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    with os.fdopen(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
+        write_whole(pipe, "new")
+        assert (reader.read(), pipe.is_fifo()) == (b"new", True)
+
+
+def test_a_replaced_file_keeps_its_owner_and_group(tmp_path):
+    (path := tmp_path / "shared").write_text("old")
+    owners = (1234, 5678) if os.geteuid() == 0 else (os.geteuid(), max([os.getegid(), *os.getgroups()]))
+    os.chown(path, *owners)
+    write_whole(path, "new")
+    assert (path.read_text(), path.stat().st_uid, path.stat().st_gid) == ("new", *owners)
 
 
 @pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="one core has no workers")

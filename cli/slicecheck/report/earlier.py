@@ -1,23 +1,30 @@
 """Empties the reports that a run is to replace, so that CI never publishes an earlier run's pass.
 
 This comes before the command is even loaded, since a missing file, a wrong option or a missing extra
-ends a run too. What the run reads is not yet known then, so only a file that is a report is touched.
+ends a run too. What the run reads is not yet known then, so only a report of our own is touched.
 """
 
+import base64
 import os
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from slicecheck_sdk.whole_files import open_as
+
 CHECKING = ("attack", "demo", "doctor", "gate", "inspect", "replay", "report", "scan", "verify")
 GLANCE_BYTES = 1024
-# JSON, SARIF, JUnit, HTML, Markdown and a signed result, by how they begin; text, by how it ends.
+# JSON, JUnit, HTML and Markdown, by how they begin; text and SARIF, by how they end.
 OPENING = (
-    rb'(?s)\{\s*"schema": ?\d+,\s*"command"|\{\s*"\$schema": ?"[^"]*sarif|<\?.*<testsuites name="slicecheck '
-    rb"|<!doctype.*<title>\w+: slicecheck |## slicecheck `|eyJ[\w-]+\.eyJ"
+    rb'(?s)\{\s*"schema": ?\d+,\s*"command"'
+    rb'|<\?.*<testsuites name="slicecheck |<!doctype.*<title>\w+: slicecheck |## slicecheck `'
 )
-ENDING = rb"(^|\n)\w+: (pass|fail|inconclusive) \(.*\)\n$"
+ENDING = (
+    rb"(^|\n)(%b): (pass|fail|inconclusive) \(.*\)\n$" % "|".join(CHECKING).encode()
+    + rb'|"executionSuccessful"[^]]*\],\s*"properties": ?\{\s*"status": ?"\w+",\s*"counts"'
+)
+JWT_CLAIMS = rb"eyJ[\w-]+\.((?:[\w-]{4})+)"
 
 
 def discard(command: str, arguments: list[str]) -> None:
@@ -47,10 +54,12 @@ def _options(arguments: list[str]) -> Iterator[tuple[str, str]]:
 
 
 def _is_report(path: Path) -> bool:
-    if str(path).startswith(("/dev/std", "/dev/fd/")):
+    if open_as(path) is not None:
         return False
     with path.open("rb") as file:
         opening = file.read(GLANCE_BYTES)
+        if claims := re.match(JWT_CLAIMS, opening):
+            return b'"developer":"slicecheck"' in base64.urlsafe_b64decode(claims[1])
         file.seek(max(0, path.stat().st_size - GLANCE_BYTES))
         return bool(re.match(OPENING, opening) or re.search(ENDING, file.read()))
 
