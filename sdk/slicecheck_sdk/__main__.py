@@ -15,6 +15,7 @@ from slicecheck_sdk.sources import find_source
 from slicecheck_sdk.transport import ATTEMPTS, TIMEOUT, Transport
 
 PROGRAM = "slicecheck-guest"
+KEY_LIMIT_MIB = 1
 FAILED, USAGE, NO_ANSWER, FORGED, INTERRUPTED = 1, 2, 3, 4, 130
 _EXITS: dict[type[Exception], int] = {
     errors.RejectedError: FAILED,
@@ -67,7 +68,14 @@ def _nonce(args: Namespace) -> bytes:
 
 
 def _key(args: Namespace) -> bytes | None:
-    return Path(args.key).read_bytes() if args.key is not None else None
+    if args.key is None:
+        return None
+    from slicecheck_sdk.typed_files import read_bytes  # A boot that fetches a secret needs no TOML parser.
+
+    try:
+        return read_bytes(Path(args.key), KEY_LIMIT_MIB)
+    except ValueError as error:
+        raise errors.UsageError(f"{args.key}: {error}") from error
 
 
 def _service(args: Namespace) -> str | Transport:

@@ -31,6 +31,8 @@ def good(tmp_path):
         (lambda data: data[:-1], "is truncated"),
         (lambda data: data[:16] + b"\4" + data[17:], "is a core dump"),
         (lambda data: lzma.compress(data)[:-40], "is a truncated or damaged .xz"),
+        (lambda data: lzma.compress(data[:99]) + lzma.compress(data[99:]), "holds more than one xz stream"),
+        (lambda data: (lzma.compress(data) + bytes(8)) * 2, "holds more than one xz stream"),
         (lambda data: data[:5] + b"\3" + data[6:], "is damaged: its word size or byte order"),
         (gzip.compress, "is compressed with gzip"),
     ],

@@ -5,6 +5,7 @@ import os
 import pytest
 
 from slicecheck_sdk import release
+from slicecheck_sdk.evidence import challenge_of
 from slicecheck_verifier.appraise import appraise
 
 NONCE = "00ff" * 8
@@ -25,11 +26,19 @@ def test_it_attests_extends_and_checks(command, guest):
     assert command("check", "--root", guest.root).returncode == 1
 
 
+def test_it_binds_the_exact_bytes_of_a_key_file(command, guest, tmp_path):
+    (tmp_path / "key").write_bytes(key := b"\xef\xbb\xbfa key\r\n")
+    token = command("attest", "--nonce", NONCE, "--key", tmp_path / "key", "--root", guest.root).stdout
+    bound = challenge_of(bytes.fromhex(NONCE), key)
+    assert appraise(token, guest.source.attester.policy(), nonce=bound).passed
+
+
 @pytest.mark.parametrize(
     ("args", "says"),
     [
         (("attest", "--nonce", "xyz"), "hex digits"),
         (("attest", "--nonce", release.TAG.hex()), "reserved tag"),
+        (("attest", "--nonce", NONCE, "--key", "/dev/zero"), "larger than the limit of 1 MiB"),
         (("extend", 4, "-"), "0 to 3"),
         (("extend", 0, "no-such-file"), "no-such-file"),
         (("result", "--nonce", NONCE, "--url", "verifier:8080"), "http[s]://"),

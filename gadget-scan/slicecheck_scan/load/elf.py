@@ -151,6 +151,9 @@ def unpack(path: Path, packed: bytes) -> bytes:
         raise ScanError(f"{path} unpacks to more than the limit of {MAX_UNPACKED_BYTES >> 20} MiB")
     if not unpacker.eof:
         raise ScanError(f"{path} is a truncated or damaged .xz file")
+    # Streams may have zeros between them. A bzImage has other bytes after its only one.
+    if unpacker.unused_data.lstrip(b"\0").startswith(XZ_MAGIC):
+        raise ScanError(f"{path} holds more than one xz stream; unpack it first")
     return data
 
 
