@@ -77,9 +77,10 @@ def qemu_x86():
 
 @pytest.fixture(scope="session")
 def opensbi():
-    """Debian's unmodified OpenSBI."""
-    from slicecheck.commands.doctor import OPENSBI
+    """The OpenSBI of the built-in targets. The tests expect Debian's unmodified 1.5.1."""
+    from slicecheck_attacks import default_opensbi
 
-    if not OPENSBI.is_file():
-        required.missing(f"{OPENSBI} is missing (Debian package opensbi)")
-    return OPENSBI
+    path = default_opensbi.path()
+    if not path.is_file():
+        required.missing(f"{path} is missing: {default_opensbi.ADVICE}")
+    return path

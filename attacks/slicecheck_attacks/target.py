@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 import slicecheck_fixtures
-from slicecheck_attacks import agent_image
+from slicecheck_attacks import agent_image, default_opensbi
 from slicecheck_attacks.build import cache
 from slicecheck_attacks.errors import TargetError
 from slicecheck_attacks.isa import ISAS, Isa
@@ -168,6 +168,8 @@ class Target(msgspec.Struct, frozen=True):
         return self.layout.of_kind("uart")[0] if self.file.machine.transport == "serial" else None
 
     def locate(self, relative: str) -> Path:
+        if relative == default_opensbi.IN_TARGET_FILE:
+            return default_opensbi.path().resolve()
         if relative.startswith(IN_CACHE):
             return (cache.root() / relative.removeprefix(IN_CACHE)).resolve()
         return (self.path.parent / relative).resolve()

@@ -149,6 +149,14 @@ def test_a_domain_may_lie_just_above_the_firmware(slicecheck, tree, drafted):
     assert with_status(attacked(slicecheck, path, "pmp.foreign-store"), "pass")
 
 
+def test_the_firmware_comes_from_the_option_or_else_the_variable(slicecheck, tree, opensbi, tmp_path):
+    other = tmp_path / "other.bin"
+    other.write_bytes(opensbi.read_bytes())
+    command, env = ("target", "init", tree(TWO)), {"SLICECHECK_OPENSBI": other}
+    assert f'opensbi = "{other}"' in slicecheck(*command, env=env).stdout
+    assert f'opensbi = "{opensbi.resolve()}"' in slicecheck(*command, "--firmware", opensbi, env=env).stdout
+
+
 def test_opensbi_as_an_elf_file_is_refused(slicecheck, tree, opensbi):
     dtb = tree({"a": domain([0, 1], {B: FULL})})
     done = slicecheck("target", "init", dtb, "--firmware", opensbi.with_suffix(".elf"))

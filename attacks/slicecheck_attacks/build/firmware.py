@@ -3,6 +3,7 @@
 import threading
 from pathlib import Path
 
+from slicecheck_attacks import default_opensbi
 from slicecheck_attacks.build import command, toolchain
 from slicecheck_attacks.build.mutants import Mutant
 from slicecheck_attacks.errors import BuildError, TargetError
@@ -62,7 +63,8 @@ def _build(
         elif source and (source / relative).is_file():
             files[name] = (source / relative).resolve()
         else:
-            raise BuildError(f"{target.name} needs the file {path}, which does not exist")
+            advice = f": {default_opensbi.ADVICE}" if relative == default_opensbi.IN_TARGET_FILE else ""
+            raise BuildError(f"{target.name} needs the file {path}, which does not exist{advice}")
     return files
 
 

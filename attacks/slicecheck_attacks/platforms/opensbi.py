@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from slicecheck_attacks import agent_image, ops
+from slicecheck_attacks import agent_image, default_opensbi, ops
 from slicecheck_attacks.errors import MachineError
 from slicecheck_attacks.layout import Domain
 from slicecheck_attacks.machines.base import BootPlan
@@ -23,6 +23,10 @@ CLEAR_AND_START = 0b110
 # The firmware event of receiving each of FENCE.I, SFENCE.VMA and SFENCE.VMA with an ASID, by function.
 FENCE_RECEIVED = {0: 0xF0009, 1: 0xF000B, 2: 0xF000D}
 NOT_SUPPORTED, INVALID_PARAMETER, DENIED, INVALID_ADDRESS = (-code & ops.ALL_ONES for code in range(2, 6))
+NO_CONSOLE = (
+    "the tree has no console, without which OpenSBI 1.6 does not boot: enable the UART, or name"
+    f" OpenSBI 1.5.1 in the target file or, for a built-in target, in {default_opensbi.VARIABLE}"
+)
 
 
 class OpenSbi(Platform):
@@ -46,7 +50,7 @@ class OpenSbi(Platform):
         except MachineError as error:
             uarts = opensbi_bindings.compatible(opensbi_bindings.read_tree(self._tree).root, "ns16550a")
             if not any(map(opensbi_bindings.is_enabled, uarts)):
-                error.args = (f"{error} (the tree has no console, without which OpenSBI 1.6 does not boot)",)
+                error.args = (f"{error} ({NO_CONSOLE})",)
             raise
 
     def _start_sibling(self, first: int, core: int, address: int) -> None:

@@ -9,11 +9,11 @@ import click
 from slicecheck.extras import EXTRA_MODULES, install_advice, missing_modules
 from slicecheck.report.model import Result, Status, report
 from slicecheck.report.output import finish, report_options
+from slicecheck_attacks import default_opensbi
 from slicecheck_attacks.errors import MachineError
 from slicecheck_attacks.machines import emulator
 
 QEMUS = {"qemu": "qemu-system-riscv64", "qemu-arm": "qemu-system-aarch64", "qemu-x86": "qemu-system-x86_64"}
-OPENSBI = Path("/usr/lib/riscv64-linux-gnu/opensbi/generic/fw_dynamic.bin")
 
 
 def _base() -> Result:
@@ -50,10 +50,11 @@ def _fvp() -> Result:
 
 
 def _opensbi(when_absent: Status) -> Result:
-    if OPENSBI.is_file():
-        return Result("opensbi", OPENSBI.name, "pass", str(OPENSBI), {"path": str(OPENSBI)})
-    message = f"the target opensbi-domains needs {OPENSBI}: install Debian's package opensbi"
-    return Result("opensbi", OPENSBI.name, when_absent, message)
+    path = default_opensbi.path()
+    if path.is_file():
+        return Result("opensbi", path.name, "pass", str(path), {"path": str(path)})
+    message = f"the target opensbi-domains needs {path}: {default_opensbi.ADVICE}"
+    return Result("opensbi", path.name, when_absent, message)
 
 
 @click.command()

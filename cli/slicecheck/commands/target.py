@@ -5,9 +5,9 @@ from pathlib import Path
 import click
 
 from slicecheck import exits
-from slicecheck.commands.doctor import OPENSBI
 from slicecheck.options import FILE
 from slicecheck.report.output import progress
+from slicecheck_attacks import default_opensbi
 from slicecheck_attacks.draft import target_file
 from slicecheck_sdk.whole_files import write_whole
 
@@ -24,7 +24,12 @@ def command() -> None:
 
 @command.command()
 @click.argument("dtb", type=FILE)
-@click.option("--firmware", type=FILE, default=OPENSBI, help="Your OpenSBI fw_dynamic.bin, if not Debian's.")
+@click.option(
+    "--firmware",
+    type=FILE,
+    default=default_opensbi.path,
+    help=f"Your OpenSBI fw_dynamic.bin, if not the one in ${default_opensbi.VARIABLE} or else Debian's.",
+)
 @click.option("--machine", help="QEMU's -machine argument, if the tree is not for its virt board.")
 @click.option("--cpu", default="rv64", show_default=True, help="QEMU's -cpu argument.")
 @click.option("--output", type=FILE, help="Write this new file in place of standard output.")
