@@ -117,7 +117,8 @@ class Tracer:
         if not carried:
             return None
         if op == v.SELECT or (op in (v.AND, v.OR, v.MUL) and isinstance(node.b, Node)):
-            is_safe = (masks.is_nospec_mask(node) and masks.stops_what_fails(node, guard)) or (
+            is_mask = masks.is_nospec_mask(node) and masks.looks_at(node, self._checked)
+            is_safe = (is_mask and masks.stops_what_fails(node, guard)) or (
                 op == v.AND and any(masks.is_size_mask(part, guard) for part in parts)
             )
         elif op == v.REMAINDER:

@@ -44,6 +44,13 @@ def is_nospec_mask(node: Node) -> bool:
     return False
 
 
+def looks_at(node: Node, checked: Set[Node]) -> bool:
+    """Whether a mask compares a checked value, and not just another term of the same index."""
+    masks = (node.c,) if node.op == v.SELECT else (node.a, node.b)
+    compared = (operand for mask in masks for pair in _compared(mask) or () for operand in pair)
+    return any(roots(operand, True) & checked for operand in compared)
+
+
 def _lets_through(node: Node, guard: Guard, checked: int) -> bool:
     """Whether the mask leaves its operand as it is when the checked value is this."""
     assumed = {guard.bound: SMALL} if isinstance(guard.bound, Node) else {}

@@ -143,8 +143,6 @@ class Graph:
             return a if condition else b
         if a == b:
             return a
-        if isinstance(b, Node) and b.op == DIVIDE and a == 0 and condition.op == EQUAL and condition.a is b.b:
-            return b  # Arm's division by zero gives zero, as ours does
         key = SELECT, condition, a, b
         if key not in self.nodes:
             self.nodes[key] = Node(

@@ -36,6 +36,7 @@ _BINARY = {
     "INT_SBORROW": v.SIGNED_BORROW,
 }
 _NEGATED_AND_SWAPPED = {"INT_NOTEQUAL": v.EQUAL, "INT_LESSEQUAL": v.LESS, "INT_SLESSEQUAL": v.SIGNED_LESS}
+_DIVISIONS = ("INT_DIV", "INT_REM", "INT_SDIV", "INT_SREM")
 _EXITS = {
     "CALL": kinds.CALL,
     "CALLIND": kinds.INDIRECT_CALL,
@@ -140,6 +141,7 @@ class Template:
 
     def run(self, ops: Sequence[Any]) -> None:
         """A branch inside an instruction is not predicted, so its two sides become a selection."""
+        division = next((index for index, op in enumerate(ops) if op.opcode.name in _DIVISIONS), -1)
         waiting: dict[int, list[tuple[Value, Variables]]] = {}
         reached: Value = 1
         for index, op in enumerate([*ops, None]):
@@ -156,8 +158,13 @@ class Template:
                     Transfer(self._read(inputs[1]), inputs[2].size, self._read(inputs[2]), 0)
                 )
             elif name in ("BRANCH", "CBRANCH"):
-                taken = self._read(inputs[1]) if name == "CBRANCH" else 1
-                condition, target = self._both(reached, taken), inputs[0]
+                taken, target = self._read(inputs[1]) if name == "CBRANCH" else 1, inputs[0]
+                if name == "CBRANCH" and index < division:
+                    # Go the way that divides: the special cases, such as a zero divisor, look like a mask.
+                    taken = int(target.space.name == "const" and index + target.offset <= division)
+                condition = self._both(reached, taken)
+                if condition == 0 and index < division:
+                    continue
                 if target.space.name == "const":
                     step = v.signed(target.offset, target.size)
                     waiting.setdefault(index + step if step > 0 else len(ops), []).append(
