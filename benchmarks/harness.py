@@ -107,7 +107,7 @@ def main() -> None:
             bare = times.pop("bare")
             print(f"{name}: a bare boot takes {bare * 1000:.0f} ms")
             for (what, taken), goal in zip(times.items(), (25, 100), strict=True):
-                print(f"  {what}: {taken:.2f} s, {taken / bare:.1f} boots (goal: at most {goal})")
+                print(f"  {what}: {taken:.2f} s, {taken / bare:.1f} boots (goal: at most {goal})", flush=True)
     campaign()
     same_verdicts()
 

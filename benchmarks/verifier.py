@@ -25,6 +25,7 @@ from slicecheck_verifier.testing import Attester, RealmAttester, Signer, SliceAt
 
 ROUNDS, BATCH = 15, 100
 OURS = "slicecheck"
+NEVER_SEEN, KNOWN, NEW_SLICE = "never seen", "known", "known machine, new slice"
 
 
 def realm(curve: Curve, components: int, index: int) -> Attester:
@@ -92,7 +93,7 @@ def listed(key: PublicKey) -> dict[str, object]:
     }
 
 
-def batch_from(machines: list[Attester], each: int) -> Batch:
+def batch_from(machines: list[Attester], each: int, new_slices: bool) -> Batch:
     """No two tokens share a nonce or a second signature."""
     tokens, anchors = [], []
     for machine in machines:
@@ -101,7 +102,9 @@ def batch_from(machines: list[Attester], each: int) -> Batch:
         first = cbor2.loads(machine.token())
         leaf = cca.REALM_PART if cca.REALM_PART in first.value else st.SLICE_PART
         claims = cbor2.loads(cbor2.loads(first.value[leaf]).value[2])
-        for _ in range(each):
+        for number in range(1, each + 1):
+            if new_slices:
+                claims |= {st.ID: number, st.LIVE: [number], st.LIVE_AT_CREATION: [number]}
             nonce = os.urandom(64)
             signed = machine.attestation.sign1(cbor2.dumps({**claims, cca.CHALLENGE: nonce}))
             tokens.append((cbor2.dumps(cbor2.CBORTag(first.tag, {**first.value, leaf: signed})), nonce))
@@ -115,12 +118,13 @@ def forgeries(batch: Batch) -> Batch:
     return Batch([(token.replace(p, p[:-1] + bytes([p[-1] ^ 1])), nonce) for p in parts], batch.policy)
 
 
-def compare(kind: Kind, known: bool, peers: list[Peer], folder: Path) -> None:
+def compare(kind: Kind, case: str, peers: list[Peer], folder: Path) -> None:
     """Every round has new machines. A known one's first token is timed too, as one in BATCH."""
     seconds: dict[str, list[float]] = {}
+    known = case != NEVER_SEEN
     for number in range(ROUNDS):
         machines = [kind.machine(number * BATCH + index) for index in range(1 if known else BATCH)]
-        batch = batch_from(machines, BATCH // len(machines))
+        batch = batch_from(machines, BATCH // len(machines), case == NEW_SLICE)
         batch.save(folder)
         judges = [(OURS, batch.judge), *((peer.name, partial(peer.judge, folder)) for peer in peers)]
         for name, judge in judges[:: 1 if number % 2 else -1]:
@@ -134,7 +138,7 @@ def compare(kind: Kind, known: bool, peers: list[Peer], folder: Path) -> None:
         raise SystemExit(f"a verifier accepted a changed token ({kind.name})")
 
     rates = {name: BATCH / statistics.median(times) for name, times in seconds.items()}
-    print(f"{kind.name}, {'known' if known else 'never seen'}")
+    print(f"{kind.name}, {case}")
     print("  " + ", ".join(f"{name} {rate:,.0f}/s" for name, rate in sorted(rates.items())))
     if peers:
         best = max((peer.name for peer in peers), key=rates.__getitem__)
@@ -152,9 +156,10 @@ def main() -> None:
         for name, why in missing.items():
             print(f"{name} COULD NOT BE BUILT, so the ratios below leave it out: {why}")
         for kind in KINDS:
-            able = [peer for peer in peers if peer.recipe.reads_slices or kind.machine is not two_core_slice]
-            for known in (False, True):
-                compare(kind, known, able, folder)
+            is_slice = kind.machine is two_core_slice
+            able = [peer for peer in peers if peer.recipe.reads_slices or not is_slice]
+            for case in (NEVER_SEEN, NEW_SLICE, KNOWN) if is_slice else (NEVER_SEEN, KNOWN):
+                compare(kind, case, able, folder)
 
 
 if __name__ == "__main__":
