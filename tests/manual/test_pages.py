@@ -1,6 +1,9 @@
 """The manual holds together, and has no command that the tests leave out."""
 
+import json
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -43,11 +46,19 @@ def test_the_readme_lists_every_page():
     assert {name(page) for page in CLONE.glob("docs/*.md")} <= set(links(CLONE / "README.md"))
 
 
-def test_contributing_lists_every_session():
-    sessions = re.findall(r"^@nox\.session.*\n(?:@.*\n)*def (\w+)", (CLONE / "noxfile.py").read_text(), re.M)
-    assert len(sessions) > 5
-    page = (CLONE / "CONTRIBUTING.md").read_text()
-    assert [each for each in sessions if f"`{each}`" not in page] == []
+def test_the_help_and_the_pages_name_the_sessions_that_exist():
+    def output(*command):
+        return subprocess.run(command, cwd=CLONE, capture_output=True, text=True, check=True).stdout
+
+    sessions = json.loads(output(sys.executable, "-m", "nox", "--list", "--json", "-k", "not no_such_word"))
+    # The first follows others, and `run` itself does the second.
+    jobs = {each["name"] for each in sessions} - {"matrix-report"} | {"tf-a"}
+    helped = re.findall(r"\./run ([\w-]+)(?: \| (\w+))?", output(CLONE / "run", "--help"))
+    assert {job for pair in helped for job in pair if job} == jobs
+    rows = re.findall(r"^\| (`.*?) \|", (CLONE / "CONTRIBUTING.md").read_text(), re.MULTILINE)
+    assert set(re.findall(r"`(.*?)`", " ".join(rows))) == jobs
+    for page in PAGES:
+        assert set(re.findall(r"\./run ([a-z][\w-]*)", page.read_text())) <= jobs, name(page)
 
 
 def test_every_command_is_in_a_block_that_a_test_runs():
