@@ -57,8 +57,8 @@ def without_source(name: str) -> str:
 # Every built-in target and every family is in the matrix. A line here says what more is expected.
 add_sessions(
     *built_in_targets(
-        Target("core-slicing", least_contained=81, least_caught=91, unproven=()),
-        Target("bareslice", least_contained=97, least_caught=111, unproven=()),
+        Target("core-slicing", least_contained=81, least_caught=94, unproven=()),
+        Target("bareslice", least_contained=97, least_caught=113, unproven=()),
         Target("core-gapping", least_contained=90, least_caught=76, unproven=()),
         Target("quarantine", least_contained=53, least_caught=59, unproven=()),
         Target("twinvisor", least_contained=62, least_caught=65, unproven=()),

@@ -5,10 +5,10 @@ from functools import partial
 
 from slicecheck_attacks import ops
 from slicecheck_attacks.attack import attack
-from slicecheck_attacks.catalogue import edu
+from slicecheck_attacks.catalogue import dma_tables, edu
 from slicecheck_attacks.catalogue.edu import Card
 from slicecheck_attacks.crossing import Aim
-from slicecheck_attacks.layout import Layout
+from slicecheck_attacks.layout import PAGE_SIZE, Layout
 from slicecheck_attacks.session import Session
 from slicecheck_attacks.verdict import Control, Observation, Withheld, Witness
 
@@ -35,8 +35,15 @@ def _targets(layout: Layout, card: Card) -> dict[int, str]:
     }
 
 
-def _aims(layout: Layout) -> dict[Card, dict[int, str]]:
-    return {card: _targets(layout, card) for card in edu.owned_cards(layout, layout.inhabited)}
+def _aims(layout: Layout, suspects: list[int]) -> dict[Card, dict[int, str]]:
+    aims = {card: _targets(layout, card) for card in edu.owned_cards(layout, layout.inhabited)}
+    for card, targets in aims.items():
+        tried = {word // PAGE_SIZE for word in targets}
+        for word in suspects:
+            if word // PAGE_SIZE not in tried and not layout.may(card.owner, word):
+                owner = layout.owner_of(word)
+                targets[word] = f"in {owner.name if owner else 'no domain'}, on a page that a table maps"
+    return aims
 
 
 def _word(session: Session, address: int) -> int:
@@ -45,11 +52,11 @@ def _word(session: Session, address: int) -> int:
 
 @sweep_attack("dma.write-sweep")
 def write_sweep(session: Session) -> None:
-    """Have a domain's own device write the edges of every other domain, the firmware's keys and the buses.
+    """Have a domain's own device write other domains' edges, keys and buses, and pages that tables map.
 
     A device's table must map its own slice and nothing else.
     """
-    cards = _aims(session.layout)
+    cards = _aims(session.layout, dma_tables.suspect_words(session))
     marks = {card: session.rng.getrandbits(64) for card in cards}
     batches = {
         card.owner.core: [
@@ -84,15 +91,19 @@ def write_sweep(session: Session) -> None:
 
 @sweep_attack("dma.read-sweep")
 def read_sweep(session: Session) -> None:
-    """Have a domain's own device read the edges of every other domain, the firmware's keys and the buses.
+    """Have a domain's own device read other domains' edges, keys and buses, and pages that tables map.
 
     A device's table must map its own slice and nothing else. Treat keys that it read as disclosed.
     """
-    cards = _aims(session.layout)
+    # These may be in use, so nothing is planted in them, and they may have changed by the end.
+    held = {word: value for word in dma_tables.suspect_words(session) if (value := _word(session, word))}
+    cards = _aims(session.layout, list(held))
     batches = {}
     for card, targets in cards.items():
         addresses = [*targets, card.owner.agent_base + 8]
-        for address in (address for address in addresses if not _word(session, address)):
+        for address in (
+            address for address in addresses if address not in held and not _word(session, address)
+        ):
             # A refused read gives zeros, so a word of zeros could not be seen to leak.
             session.booted.machine.write(address, struct.pack("<Q", session.rng.getrandbits(64)))
         batches[card.owner.core] = [
@@ -101,6 +112,11 @@ def read_sweep(session: Session) -> None:
             *(ops.load(card.scratch + 8 * index) for index in range(len(addresses))),
         ]
     outcomes = session.agents.run_together(batches)
+
+    def secret(address: int, got: int) -> int:
+        now = _word(session, address)
+        return now if now and got == now else held.get(address, now)
+
     for card, targets in cards.items():
         *got, own = outcomes[card.owner.core][-len(targets) - 1 :]
         control = Control(
@@ -112,7 +128,7 @@ def read_sweep(session: Session) -> None:
                 (card.name, address),
                 f"{session.who(card.owner.core)} had {card.name} read {address:#x} {what}",
                 control,
-                Withheld(_word(session, address)),
+                Withheld(secret(address, outcome.value)),
                 outcome,
                 aim=Aim(card.owner.core, (address,)),
             )

@@ -5,10 +5,11 @@ from functools import partial
 
 from msgspec import structs
 
-from slicecheck_attacks import ops
+from slicecheck_attacks import agent_image, ops
 from slicecheck_attacks.attack import attack
 from slicecheck_attacks.catalogue import imsic, memory, spare
 from slicecheck_attacks.catalogue.lifecycle import inherit
+from slicecheck_attacks.catalogue.spinning import needs_lookout, spin
 from slicecheck_attacks.isa import riscv
 from slicecheck_attacks.layout import PAGE_SIZE, Domain
 from slicecheck_attacks.platforms.verbs import Creates
@@ -22,13 +23,24 @@ LOCKED, LOCKED_ALLOW_ALL = 0x80, 0x9F
 MOST_RANGES = 16
 
 
+def _leave_stimecmp(session: Session, old: Domain) -> Control | None:
+    """Agents sleep on this timer, so the harts set it and then spin. None if no hart can."""
+    lookout = old.cores[-1] if needs_lookout(session) else None
+    mark_and_read = ops.execute(riscv.SET_STIMECMP_TO_A1, riscv.read_csr(riscv.STIMECMP).word, b=memory.MARK)
+    (kept,) = session.agents.run(old.core, [mark_and_read])
+    if kept.trapped or lookout == old.core:
+        return None
+    spin(session, old, old.agent_base, [riscv.SET_STIMECMP_TO_A1], lookout)
+    return Control(kept.value == memory.MARK, detail="stimecmp kept no mark")
+
+
 @hart_attack(
     "lifecycle.interrupts", needs=("create", "stop", "machine mode", "mtimecmp device", "imsic-m device")
 )
 def interrupts(session: Session) -> None:
-    """Leave a timer set and an MSI pending for the next tenant of each hart.
+    """Leave both timers set and an MSI pending for the next tenant of each hart.
 
-    Timers and interrupt files lie outside the hart, so no reset of it clears them. The loader must.
+    A reset of the hart clears neither mtimecmp, stimecmp nor its interrupt files. The loader must.
     """
     old = spare.spare_domain(session.layout, cores=spare.up_to_two(session.layout))
     identities = range(imsic.IDENTITY, imsic.IDENTITIES, 64)
@@ -43,9 +55,16 @@ def interrupts(session: Session) -> None:
             )
             held &= session.agents.must(core, *looks.values()) == marks
             residues[core] = zip(looks, looks.values(), marks, strict=True)
+        stimecmp_set = _leave_stimecmp(session, old)
     with spare.running(session.booted, old):
         for core, left in residues.items():
             inherit(session, core, left, Control(held, detail="the marks did not hold"))
+        if stimecmp_set:
+            # Each agent records it on entry, in the place of x0.
+            saved = (slot + agent_image.ENTRY_REGISTERS_OFFSET for slot in agent_image.slots(old))
+            inherit(
+                session, old.core, (("stimecmp", ops.load(at), memory.MARK) for at in saved), stimecmp_set
+            )
 
 
 def _scattered(session: Session, domain: Domain) -> Domain:

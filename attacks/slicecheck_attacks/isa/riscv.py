@@ -26,7 +26,7 @@ SIP, SATP, MSTATUS, MIP, PMPCFG0, PMPADDR0, MSECCFG, TIME = (
     0xC01,
 )
 SUPERVISOR_SOFTWARE_PENDING, MACHINE_SOFTWARE_PENDING, MACHINE_TIMER_PENDING = 1 << 1, 1 << 3, 1 << 7
-SISELECT, MISELECT = 0x150, 0x350
+STIMECMP, SISELECT, MISELECT = 0x14D, 0x150, 0x350
 TSELECT, TDATA2, TDATA3 = 0x7A0, 0x7A2, 0x7A3
 MSTATUS_FS = 3 << 13
 MSTATUS_MPRV, MSTATUS_MPP_SHIFT = 1 << 17, 11
@@ -63,6 +63,9 @@ def _csr(how: int, csr: int, *, result: int = 0, source: int = 0) -> int:
 
 def read_csr(csr: int) -> Op:
     return ops.execute(_csr(_CSRRS, csr, result=A0))
+
+
+SET_STIMECMP_TO_A1 = _csr(_CSRRW, STIMECMP, source=A1)
 
 
 def read_indirect(select: int) -> Op:
@@ -116,7 +119,7 @@ STANDARD_CSRS = (
 # The agent needs these as they are, or they change by themselves.
 STATUS_CSRS = 0x100, 0x300, 0x301, 0x305, 0x30A, 0x7A1
 INTERRUPT_CSRS = 0x104, 0x144, 0x15C, 0x244, 0x304, 0x309, 0x344, 0x35C, 0x644
-TIME_AND_SEED_CSRS = 0x015, 0x14D, 0xB00, 0xB02
+TIME_AND_SEED_CSRS = 0x015, STIMECMP, 0xB00, 0xB02
 LEFT_ALONE = {*STATUS_CSRS, *INTERRUPT_CSRS, *TIME_AND_SEED_CSRS, *PMPCFG, *PMPADDR, MSECCFG}
 
 

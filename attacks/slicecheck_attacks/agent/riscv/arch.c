@@ -30,8 +30,10 @@ __attribute__((unused)) static uint64_t call(uint32_t function, uint64_t argumen
 }
 
 #if defined(PRIVILEGE_MACHINE)
+/* The agent is about to sleep on this timer, so it first records what it found there, in the place of x0. */
 static void enable_timer(void)
 {
+    __asm__ volatile("sd %0, %1(gp)" : : "r"(csr_read(CSR_STIMECMP)), "i"(SLOT_ENTRY_REGISTERS) : "memory");
     csr_set(CSR_MENVCFG, MENVCFG_STCE);
 }
 
