@@ -36,7 +36,7 @@ enum opcode {
     OP_EXECUTE = 5, /* the instructions in `word` and d, with a, b and c in the argument registers */
     OP_CALL = 6,    /* firmware function `word`.`width` with a to d */
     OP_SLEEP = 7,   /* for a microseconds */
-    OP_AWAIT = 8,   /* until `width` bytes at a, masked by b, equal c, for at most d microseconds */
+    OP_AWAIT = 8,   /* until `width` bytes at a, masked by b, equal c, for d microseconds of polling */
     OP_TOKEN = 9,   /* for the challenge at a, into the c bytes at b */
     OP_EXTEND = 10, /* register a with the digest at b */
     OP_LAYOUT = 11, /* into a */

@@ -3,6 +3,7 @@
 #include "slice_guest.h"
 
 #define POLL_MICROSECONDS 200
+#define LONGEST_POLL_MICROSECONDS 5000
 #define BUS_MICROSECONDS 5000000
 
 static uintptr_t access_code(enum opcode opcode, unsigned width)
@@ -12,10 +13,23 @@ static uintptr_t access_code(enum opcode opcode, unsigned width)
     return (uintptr_t)accesses + 8 * (4 * (opcode - OP_LOAD) + log_width);
 }
 
-static bool wait_until(void *deadline)
+struct patience {
+    uint64_t last_poll, ticks_left;
+};
+
+/* A long gap between polls means that the emulator was not run, so most of it does not count. */
+static bool keep_waiting(void *context)
 {
+    struct patience *patience = context;
+
     arch_sleep(ticks_in(POLL_MICROSECONDS));
-    return arch_now() < *(uint64_t *)deadline;
+    uint64_t now = arch_now(), gap = now - patience->last_poll, longest = ticks_in(LONGEST_POLL_MICROSECONDS);
+    uint64_t spent = gap < longest ? gap : longest;
+
+    if (spent >= patience->ticks_left)
+        return false;
+    *patience = (struct patience){now, patience->ticks_left - spent};
+    return true;
 }
 
 /* Snippets are kept, since an emulator is slow to translate code that has been rewritten. */
@@ -44,17 +58,17 @@ static void sleep_for(uint64_t microseconds)
 
 static void await(const struct op *op, struct outcome *outcome)
 {
-    uint64_t deadline = arch_now() + ticks_in(op->d);
+    struct patience patience = {arch_now(), ticks_in(op->d)};
 
     do
         arch_try(op->a, 0, 0, access_code(OP_LOAD, op->width), outcome);
-    while (!outcome->trapped && (outcome->value & op->b) != op->c && wait_until(&deadline));
+    while (!outcome->trapped && (outcome->value & op->b) != op->c && keep_waiting(&patience));
 }
 
 static void use_bus(struct slot *slot, const struct op *op, struct outcome *outcome)
 {
-    uint64_t deadline = arch_now() + ticks_in(BUS_MICROSECONDS);
-    struct slice_guest guest = {slot->bus, wait_until, &deadline};
+    struct patience patience = {arch_now(), ticks_in(BUS_MICROSECONDS)};
+    struct slice_guest guest = {slot->bus, keep_waiting, &patience};
     size_t size = 0;
 
     if (op->opcode == OP_TOKEN)

@@ -2,7 +2,8 @@
 
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from slicecheck_attacks.errors import MachineError, PoweredOff
@@ -11,6 +12,7 @@ from slicecheck_attacks.machines.group import Group
 OUTPUT_BYTES = 1 << 16
 POLL_SECONDS = 0.00005
 LONGEST_POLL_SECONDS = 0.01
+LONG_WAIT_SECONDS = 0.5
 
 
 class Process:
@@ -53,15 +55,37 @@ class Process:
                 self.check_alive()
             return result
 
-        poll(met, what, self._timeout, self._cancelled)
+        poll(met, what, self._timeout, self._cancelled, self._queued)
+
+    def _queued(self) -> dict[str, float]:
+        """For each thread, the seconds for which it has been ready to run and has had no CPU."""
+        seconds = {}
+        with suppress(FileNotFoundError, ProcessLookupError):
+            for thread in Path(f"/proc/{self._child.pid}/task").iterdir():
+                seconds[thread.name] = int((thread / "schedstat").read_text().split()[1]) / 1e9
+        return seconds
 
 
-def poll(condition: Callable[[], object], what: str, timeout: float, cancelled: threading.Event) -> None:
-    start = time.monotonic()
+def poll(
+    condition: Callable[[], object],
+    what: str,
+    timeout: float,
+    cancelled: threading.Event,
+    queued: Callable[[], Mapping[str, float]] = dict,
+) -> None:
+    """Time for which a busy host has kept a thread `queued` does not count towards the timeout."""
+    start, waited, excused = time.monotonic(), 0.0, 0.0
+    before: Mapping[str, float] | None = None
+    # The clock is read before the condition, so there is always a look after the time is up.
     while not condition():
-        waited = time.monotonic() - start
-        if waited > timeout:
+        if before is None and waited > LONG_WAIT_SECONDS:
+            before = queued()
+        if before and waited > timeout + excused:
+            delays = (seconds - before.get(thread, 0) for thread, seconds in queued().items())
+            excused = max(delays, default=0)
+        if waited > timeout + excused:
             raise MachineError(f"waited {timeout:g} s in vain for {what}")
         if cancelled.is_set():
             raise MachineError("interrupted")
         time.sleep(min(POLL_SECONDS + waited / 16, LONGEST_POLL_SECONDS))
+        waited = time.monotonic() - start
