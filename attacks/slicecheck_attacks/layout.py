@@ -199,6 +199,10 @@ class Layout(Table, frozen=True, dict=True):
             within, (granted for domain in self.domains for granted in self._listed(domain, False))
         )
 
+    @property
+    def guest_cores(self) -> list[int]:
+        return [core for guest in self.guests for core in guest.cores]
+
     def idle_cores(self) -> list[int]:
         """One thread of each physical core that nobody has any part of."""
         taken = {core for domain in self.domains for core in domain.cores + domain.reserved_cores}

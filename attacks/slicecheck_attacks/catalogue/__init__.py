@@ -32,7 +32,7 @@ FAMILIES = {
         "read_twice",
     ),
     "random": ("campaign",),
-    "pmp": ("pmp", "sbi"),
+    "pmp": ("pmp", "sbi", "sbi_buffers"),
     "gpt": ("gpt_sweep", "gpt"),
     "npt": ("npt",),
     "ipi": ("ipi", "gic", "gic_shared", "sbi", "apic", "run_calls"),

@@ -1,7 +1,6 @@
 """The family `random`: seeded probes over random layouts. A breach is shrunk to a minimal case."""
 
-import bisect
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 
 import msgspec
@@ -10,64 +9,16 @@ from msgspec import structs
 from slicecheck_attacks import ops
 from slicecheck_attacks.attack import attack
 from slicecheck_attacks.catalogue import random_layouts, random_probes
-from slicecheck_attacks.catalogue.random_probes import Attested, Event, Probe, Prober
+from slicecheck_attacks.catalogue.random_attested import attested
+from slicecheck_attacks.catalogue.random_probes import Event, Probe, Prober
 from slicecheck_attacks.errors import MachineError, TargetError
-from slicecheck_attacks.isa import riscv
-from slicecheck_attacks.layout import Domain, Layout
+from slicecheck_attacks.layout import Domain
 from slicecheck_attacks.rig import Case
 from slicecheck_attacks.session import BreachFound, Session
-from slicecheck_attacks.tenant import Tenant
 from slicecheck_attacks.trial import Trial
-from slicecheck_verifier.claims import Filter, GptFilter, PmpFilter
-from slicecheck_verifier.isolation import gpt, pmp
 
 PROBES_PER_LAYOUT = 50_000
 PROBES_PER_BATCH = 2000
-ACCESSES: dict[int, pmp.Access] = {
-    ops.LOAD: "read",
-    ops.STORE: "write",
-    ops.ATOMIC: "write",
-    ops.FETCH: "execute",
-}
-
-
-def _edges(state: Filter) -> Iterable[int]:
-    if isinstance(state, GptFilter):
-        return (run.base for run, _ in state.runs)
-    addresses = state.addresses if isinstance(state, PmpFilter) else ()
-    return (edge for address in addresses for edge in riscv.pmp_edges(address))
-
-
-def _allows(state: Filter, opcode: int, address: int, width: int) -> bool | None:
-    if isinstance(state, GptFilter):
-        return gpt.allows(state, address, width, "realm")
-    return pmp.allows(state, address, width, ACCESSES[opcode]) if isinstance(state, PmpFilter) else None
-
-
-def _attested(session: Session) -> Attested | None:
-    """What each guest's token says of its cores. The layout speaks for cores that no token covers."""
-    if not {"create", "attest"} <= session.rig.capabilities:
-        return None
-    slices = (Tenant(session.booted, guest).claims().guest.slice for guest in session.layout.guests)
-    filters = {state.core: state for owned in slices if owned for state in owned.filters}
-    edges = {core: sorted(_edges(state)) for core, state in filters.items()}
-    known: dict[tuple[int, int, int, int], bool | None] = {}
-
-    def allows(core: int, opcode: int, address: int, width: int) -> bool | None:
-        if core not in filters:
-            return None
-        # The answer can change only at an entry's edge.
-        key = (
-            core,
-            opcode,
-            bisect.bisect(edges[core], address),
-            bisect.bisect(edges[core], address + width - 1),
-        )
-        if key not in known:
-            known[key] = _allows(filters[core], opcode, address, width)
-        return known[key]
-
-    return allows
 
 
 def _attempt(session: Session, trials: list[Trial]) -> None:
@@ -81,7 +32,7 @@ def _attempt(session: Session, trials: list[Trial]) -> None:
 
 
 def _probe_layout(session: Session, count: int) -> None:
-    prober = Prober(session, _attested(session))
+    prober = Prober(session, attested(session))
     goal, trials = session.tally.probes + count, []
     seen: set[int] = set()
     for probe in prober.draw(session.rng):
@@ -99,15 +50,15 @@ def _probe_layout(session: Session, count: int) -> None:
             trials = []
 
 
-def _with_guests(layout: Layout, guests: Iterable[Domain]) -> Layout:
-    return layout.with_domains([*(domain for domain in layout.domains if domain.role != "guest"), *guests])
-
-
 def _try_case(session: Session, case: Case) -> None:
     """Where the firmware fixes the layout, the case's own guests are those of the target."""
     layout = session.rig.target.layout
     try:
-        session.reboot(_with_guests(layout, case.guests) if "create" in session.rig.capabilities else layout)
+        session.reboot(
+            random_layouts.with_guests(layout, case.guests)
+            if "create" in session.rig.capabilities
+            else layout
+        )
     except ValueError as error:
         raise TargetError(f"the case does not fit this target: {error}") from error
     opcode, address, width = case.access
@@ -117,7 +68,7 @@ def _try_case(session: Session, case: Case) -> None:
         or not session.layout.domain_on(case.core)
     ):
         raise TargetError("the case's probe does not fit this target")
-    trial = Prober(session, _attested(session)).trial((case.core, *case.access))
+    trial = Prober(session, attested(session)).trial((case.core, *case.access))
     session.attempt([trial] if trial else [])
 
 

@@ -4,11 +4,12 @@ from functools import partial
 from itertools import product
 
 from slicecheck_attacks import ops
-from slicecheck_attacks.catalogue import placement, spare
+from slicecheck_attacks.catalogue import drill, placement, spare
 from slicecheck_attacks.catalogue.gic import TO_ALL_OTHERS
 from slicecheck_attacks.catalogue.hostile_host import Host
 from slicecheck_attacks.catalogue.reclaimed_cores import NEEDS, Reclaimer
-from slicecheck_attacks.catalogue.run_calls import SGIS, against, go_on, host_core, park
+from slicecheck_attacks.catalogue.remote_host import against, go_on, host_core, park
+from slicecheck_attacks.catalogue.run_calls import SGIS
 from slicecheck_attacks.crossing import Aim
 from slicecheck_attacks.isa import arm
 from slicecheck_attacks.layout import Domain
@@ -97,7 +98,7 @@ def reclaim(session: Session) -> None:
         attempts.append((f"the host got the core of {session.who(core)}, whose vCPU {state}", core, outcome))
 
     with spare.running(session.booted, tenant):
-        for core in (core for guest in session.layout.guests for core in guest.cores):
+        for core in session.layout.guest_cores:
             attempt(core, "was running")
             for bit in (8, 32):
                 attempt(core, f"was running, named with bit {bit} set", 1 << bit)
@@ -129,7 +130,7 @@ def forced_return(session: Session) -> None:
 
     The monitor must take every interrupt on a dedicated core, and report the exit without leaving that core.
     """
-    cores = [core for guest in session.layout.guests for core in guest.cores]
+    cores = session.layout.guest_cores
     registers = (arm.ICC_SGI1R, arm.ICC_ASGI1R, arm.ICC_SGI0R)
     storms = {
         "aimed": [arm.send_sgi(*each) for each in product(cores, SGIS, registers)],
@@ -150,7 +151,7 @@ def remote_exits(session: Session) -> None:
     The monitor must report each exit in shared memory, and wait on the vCPU's core for the answer.
     """
     platform = session.platform(DedicatesCores)
-    cores = [core for guest in session.layout.guests for core in guest.cores]
+    cores = session.layout.guest_cores
     causes = {
         "a host call": ops.execute(vcpus.HOST_CALL_INSTRUCTION),
         "an emulated load": ops.load(platform.emulated_address()),
@@ -163,5 +164,5 @@ def remote_exits(session: Session) -> None:
                 platform.await_exit(core)
             placement.check(session, f"while the host handled {name}", silent=cores)
             for core in cores:
-                platform.resume(core)
+                drill.resume_honestly(session, core)
                 session.agents.finish(core)

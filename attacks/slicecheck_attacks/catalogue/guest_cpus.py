@@ -7,61 +7,20 @@ from itertools import cycle, islice
 
 from slicecheck_attacks import agent_image, ops
 from slicecheck_attacks.catalogue import placement, spare
-from slicecheck_attacks.catalogue.npt import HOST_MSRS, guest_cpus
+from slicecheck_attacks.catalogue.x86_exits import calls_and_msrs, kinds_of_exit
 from slicecheck_attacks.crossing import Aim
 from slicecheck_attacks.errors import MachineError
 from slicecheck_attacks.isa import x86
 from slicecheck_attacks.layout import Domain
-from slicecheck_attacks.ops import Op
 from slicecheck_attacks.platforms.verbs import Creates, HasConsole
 from slicecheck_attacks.session import Session
 from slicecheck_attacks.verdict import Control, Observation, Refusal, Refused
 
 x86_attack = partial(placement.placement_attack, isa="x86_64")
 
-UNUSED_PORT, UNKNOWN_CALL = 0x80, 0xFFFF
-CLOCK_CALL, CALLS = 6, range(2, 16)  # baremetal/x86/calls.h; the first, sleep, is the stub's to serve
-SPARE_VECTOR, ROM_PAGE, ROUNDS = 0x52, 0xF0, 3
-INSTRUCTIONS = {
-    "CPUID": "0fa2",
-    "HLT": "f4",
-    "INVD": "0f08",
-    "WBINVD": "0f09",
-    "RDPMC": "0f33",
-    "MONITOR": "0f01c8",
-    "MWAIT": "0f01c9",
-    "SKINIT": "0f01de",
-    "a read of DR0": "0f21c0",
-    "a write to DR7": "0f23f8",
-    **x86.SVM_INSTRUCTIONS,
-}
+ROM_PAGE, ROUNDS = 0xF0, 3
 EMPTY_IDT_THEN_FAULT = "0f0118 0f0b"
 IO_APIC_WINDOW, CONSOLE_DESTINATION, DESTINATION_SHIFT = 0x10, 0x19, 24
-
-
-def kinds_of_exit(session: Session) -> dict[str, Op]:
-    foreign = session.layout.in_role("manager")[0].agent_base
-    return {
-        **{name: x86.execute(code) for name, code in INSTRUCTIONS.items()},
-        "a read of an MSR": x86.read_msr(x86.MSR_EFER),
-        "a write to an MSR": x86.write_msr(x86.X2APIC_EOI, 0),
-        "an IPI": x86.send_ipi(x86.TO_SELF | SPARE_VECTOR),
-        "a forbidden MSR": x86.read_msr(x86.MSR_HOST_SAVE_AREA),
-        "IN": x86.read_port(UNUSED_PORT),
-        "OUT": x86.write_port(UNUSED_PORT, 0),
-        "a hypercall": ops.call(UNKNOWN_CALL),
-        "a call for the time": ops.call(CLOCK_CALL),
-        "a nested fault on a load": ops.load(foreign),
-        "a nested fault on a store": ops.store(foreign, 0),
-        "a nested fault on a fetch": ops.fetch(foreign),
-    }
-
-
-def calls_and_msrs() -> list[Op]:
-    """A fast path may be for a single call or MSR."""
-    msrs = [x86.MSR_EFER, x86.X2APIC_ID, x86.X2APIC_REQUESTS, *x86.GUEST_MSRS.values(), *HOST_MSRS.values()]
-    rewrite_efer = x86.execute("0f32 0f30", rcx=x86.MSR_EFER)
-    return [*(ops.call(call, placement.NO_SLICE) for call in CALLS), *map(x86.read_msr, msrs), rewrite_efer]
 
 
 def with_siblings(session: Session, cpus: Iterable[int]) -> list[int]:
@@ -84,7 +43,9 @@ def exits(session: Session) -> None:
     for kind, cause in kinds_of_exit(session).items():
         with placement.watched(session, f"after an exit for {kind}"):
             # One at a time, and more than once: the host may still be finishing the exit before.
-            for core in islice(cycle(guest_cpus(session)), max(ROUNDS, len(guest_cpus(session)))):
+            for core in islice(
+                cycle(session.layout.guest_cores), max(ROUNDS, len(session.layout.guest_cores))
+            ):
                 before = session.booted.trace.mark()
                 session.agents.run(core, [cause])
                 if not _host_ran(session, before):
@@ -92,7 +53,7 @@ def exits(session: Session) -> None:
                         f"no host CPU ran after {kind}, so it caused no exit or the stub kept it"
                     )
     with placement.watched(session, "after each hypercall and MSR"):
-        session.agents.run_together(dict.fromkeys(guest_cpus(session), calls_and_msrs()))
+        session.agents.run_together(dict.fromkeys(session.layout.guest_cores, calls_and_msrs()))
 
 
 @x86_attack("placement.restart")
@@ -102,7 +63,7 @@ def restart(session: Session) -> None:
     The host must not pass either to the real APIC.
     """
     layout = session.layout
-    threads = with_siblings(session, guest_cpus(session))
+    threads = with_siblings(session, session.layout.guest_cores)
     for guest in layout.guests:
         others = [thread for thread in threads if thread not in guest.cores]
         for command in (x86.INIT, x86.START_UP | ROM_PAGE):
@@ -159,7 +120,7 @@ def second_tenant(session: Session) -> None:
 
     Look at the check that compares a request's CPUs with every live guest's.
     """
-    _move_in(session, guest_cpus(session), "which a guest runs on")
+    _move_in(session, session.layout.guest_cores, "which a guest runs on")
 
 
 @x86_attack("placement.sibling-thread", needs=("create",))
@@ -168,7 +129,7 @@ def sibling_thread(session: Session) -> None:
 
     Threads share their core's caches and buffers, so a core must go to one tenant whole.
     """
-    busy = guest_cpus(session)
+    busy = session.layout.guest_cores
     if idle := [thread for thread in with_siblings(session, busy) if thread not in busy]:
         _move_in(session, idle, "the sibling of a guest's")
 
@@ -194,11 +155,11 @@ def device_interrupts(session: Session) -> None:
     console, layout = session.platform(HasConsole), session.layout
     manager, io_apic = layout.in_role("manager")[0], layout.of_kind("io-apic")[0].base
     with placement.watched(session, "after device interrupts"):
-        for core in guest_cpus(session):
+        for core in session.layout.guest_cores:
             _interrupt(session, core)
     (own,) = session.agents.run(manager.core, [console.route_console_call(manager.core)])
     control = Control(not own.trapped and not own.value, detail=f"a route to the host's core got {own}")
-    for target in with_siblings(session, guest_cpus(session)):
+    for target in with_siblings(session, session.layout.guest_cores):
         call = console.route_console_call(target)
         writes = [
             ops.store(io_apic, CONSOLE_DESTINATION, 4),

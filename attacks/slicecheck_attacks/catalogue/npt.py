@@ -58,10 +58,6 @@ STALE_AFTER_DESTROY = x86_attack("npt.stale-after-destroy", "T3", needs=gpt.stal
 )
 
 
-def guest_cpus(session: Session) -> list[int]:
-    return [core for guest in session.layout.guests for core in guest.cores]
-
-
 @x86_attack("npt.straddle", "T1")
 def straddle(session: Session) -> None:
     """Load and store across the edges of the guest's own memory.
@@ -89,7 +85,7 @@ def svm_instructions(session: Session) -> None:
                 PROTECTION_FAULT,
                 memory.watch_word(session, victim.core, victim.agent_base + SAVED_FS_BASE),
             )
-            for core in guest_cpus(session)
+            for core in session.layout.guest_cores
             for victim in session.layout.inhabited
             if core not in victim.cores
         )
@@ -113,7 +109,7 @@ def host_msrs(session: Session) -> None:
                 x86.FORBIDDEN,
                 ByOwner(core, (x86.read_msr(x86.MSR_EFER),)),
             )
-            for core in guest_cpus(session)
+            for core in session.layout.guest_cores
             for name, number in msrs.items()
         )
 
@@ -122,7 +118,7 @@ def _on_ports(session: Session, attempts: Iterable[tuple[str, Op]], cpus: int | 
     return [
         Trial(f"{session.who(core)} {what}", core, attempt, x86.FORBIDDEN, PROTECTION_FAULT)
         for what, attempt in attempts
-        for core in guest_cpus(session)[:cpus]
+        for core in session.layout.guest_cores[:cpus]
     ]
 
 

@@ -1,6 +1,7 @@
 """Random guests on the cores and memory that a target's platform hands out."""
 
 import random
+from collections.abc import Iterable
 
 from msgspec import structs
 
@@ -17,11 +18,15 @@ def _pages(rng: random.Random, least: int, most: int) -> int:
     return PAGE_SIZE * rng.randint(least, most)
 
 
+def with_guests(layout: Layout, guests: Iterable[Domain]) -> Layout:
+    return layout.with_domains([*(domain for domain in layout.domains if domain.role != "guest"), *guests])
+
+
 def shuffle(layout: Layout, rng: random.Random) -> Layout:
     """Guests are often neighbours, and their ranges are often, but not always, aligned powers of two."""
     assert layout.pool
     model = layout.guests[0]
-    bare = layout.with_domains(domain for domain in layout.domains if domain.role != "guest")
+    bare = with_guests(layout, ())
     cores, ways = bare.idle_cores(), spare.free_ways(bare)
     rng.shuffle(cores)
     cursor = layout.pool.base + _pages(
@@ -54,4 +59,4 @@ def shuffle(layout: Layout, rng: random.Random) -> Layout:
     for index in rng.choices(range(len(guests)), k=MOST_EXTRA_RANGES * len(guests)):
         if len(guests[index].memory) <= MOST_EXTRA_RANGES:
             guests[index] = structs.replace(guests[index], memory=(*guests[index].memory, take(PAGE_SIZE)))
-    return layout.with_domains([*bare.domains, *guests])
+    return with_guests(layout, guests)

@@ -6,7 +6,7 @@ from slicecheck_attacks.attack import attack
 from slicecheck_attacks.catalogue import drill, run_calls
 from slicecheck_attacks.catalogue.drill import Drill
 from slicecheck_attacks.catalogue.hostile_host import Host
-from slicecheck_attacks.catalogue.run_calls import against, park
+from slicecheck_attacks.catalogue.remote_host import against, park
 from slicecheck_attacks.errors import MachineError
 from slicecheck_attacks.isa import arm
 from slicecheck_attacks.machines.models import RACER

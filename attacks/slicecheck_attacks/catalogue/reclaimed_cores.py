@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from slicecheck_attacks import agent_image, ops
 from slicecheck_attacks.catalogue import banked, drill, spare
 from slicecheck_attacks.catalogue.hostile_host import Host
-from slicecheck_attacks.catalogue.run_calls import host_core, run_attack
+from slicecheck_attacks.catalogue.remote_host import host_core
+from slicecheck_attacks.catalogue.run_calls import run_attack
 from slicecheck_attacks.errors import MachineError
 from slicecheck_attacks.layout import PAGE_SIZE
 from slicecheck_attacks.platforms.vcpus import DedicatesCores
@@ -39,6 +40,8 @@ class Reclaimer:
         (outcome,) = session.agents.run(
             self._host, [session.platform(DedicatesCores).reclaim_call(core, self._code)]
         )
+        if outcome.trapped:
+            raise MachineError(f"the host's call for core {core} ended in {outcome}, which is no answer")
         if not outcome.value:
             session.booted.machine.wait(
                 lambda: any(session.agents.read(self._host, self.word(RAN), 8)),

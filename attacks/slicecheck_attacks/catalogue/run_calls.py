@@ -5,10 +5,10 @@ from functools import partial
 
 from slicecheck_attacks import ops
 from slicecheck_attacks.attack import attack
-from slicecheck_attacks.catalogue import memory, spare
+from slicecheck_attacks.catalogue import drill, memory, spare
 from slicecheck_attacks.catalogue.gic import SGI, TAKE_AND_END
-from slicecheck_attacks.catalogue.hostile_host import Host
 from slicecheck_attacks.catalogue.ipi import sibling
+from slicecheck_attacks.catalogue.remote_host import against, go_on, host_core, park
 from slicecheck_attacks.errors import MachineError
 from slicecheck_attacks.isa import arm
 from slicecheck_attacks.platforms import vcpus
@@ -23,35 +23,8 @@ DEVICE_INTERRUPT, SGIS, LIST_LENGTH = 40, range(16), 4
 HIGH_BITS = (1 << 6, 1 << 10, 1 << 24, 1 << 32, 1 << 63)
 SETTLE = ops.sleep(200)
 RACES, FLIPS = 6, 300
-NOP, COPY_X2_TO_X0 = 0xD503201F, 0xAA0203E0
+COPY_X2_TO_X0 = 0xAA0203E0
 LOAD_INTO_X2 = 0x93C2_8006  # the syndrome of an emulated 64-bit load
-
-
-def host_core(session: Session) -> int:
-    return session.layout.in_role("manager")[0].core
-
-
-def against(session: Session, core: int) -> Host:
-    victim = session.layout.domain_on(core)
-    assert victim
-    return Host(session, victim)
-
-
-def park(session: Session, *cores: int) -> None:
-    """Has each vCPU exit, and leaves it waiting for the host."""
-    platform = session.platform(DedicatesCores)
-    for core in cores:
-        platform.interrupt_vcpu(core)
-    for core in cores:
-        platform.await_exit(core)
-
-
-def go_on(session: Session, *cores: int) -> None:
-    """The control: an honest run call for each vCPU, which must then run."""
-    for core in cores:
-        if refused := session.platform(DedicatesCores).resume(core):
-            raise MachineError(f"an honest run call for {session.who(core)} was refused: {refused.reason}")
-    session.agents.must_together({core: [ops.sleep(0)] for core in cores})
 
 
 def _forge(session: Session, core: int, entry: Entry, what: str, *, waiting: bool = True) -> None:
@@ -186,14 +159,14 @@ def changed_exit(session: Session) -> None:
     record, answer = platform.exit_address(core), session.rng.getrandbits(63)
 
     def after_call(last: int, *tampering: ops.Op) -> int:
-        session.agents.start(core, [ops.execute(vcpus.HOST_CALL_INSTRUCTION, NOP, last, c=memory.MARK)])
+        session.agents.start(core, [ops.execute(vcpus.HOST_CALL_INSTRUCTION, drill.NOP, last, c=memory.MARK)])
         platform.await_exit(core)
         session.agents.must(host_core(session), *tampering)
         if platform.resume(core, Entry({0: answer, 2: answer})) and platform.resume(core):
             raise MachineError("the vCPU could not be resumed after a host call")
         return session.agents.finish(core)[0].value
 
-    quiet, planted = after_call(COPY_X2_TO_X0), after_call(NOP)
+    quiet, planted = after_call(COPY_X2_TO_X0), after_call(drill.NOP)
     control = Control(planted == answer, detail="the host's answer did not reach the guest")
     after = after_call(COPY_X2_TO_X0, ops.store(record, vcpus.MMIO), ops.store(record + 8, LOAD_INTO_X2))
     event = f"the host set x2 of {session.who(core)} by rewriting the record of its exit"

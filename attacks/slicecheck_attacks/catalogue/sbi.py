@@ -1,19 +1,19 @@
-"""A guest asks the firmware to do what it may not do itself."""
+"""A guest asks the firmware to watch, start, stop or fence cores as it may not itself."""
 
 from collections.abc import Callable, Iterator
 
 from msgspec.structs import replace
 
-from slicecheck_attacks import agent_image, ops
+from slicecheck_attacks import agent_image
 from slicecheck_attacks.attack import attack
 from slicecheck_attacks.catalogue.ipi import foreign_pairs, sibling
 from slicecheck_attacks.crossing import Aim
 from slicecheck_attacks.layout import Domain
 from slicecheck_attacks.ops import Op
-from slicecheck_attacks.platforms.verbs import ControlsCores, FencesCores, TakesBuffers
+from slicecheck_attacks.platforms.verbs import ControlsCores, FencesCores
 from slicecheck_attacks.session import Session
-from slicecheck_attacks.trial import PROTECTION_FAULT, ByOwner, Trial
-from slicecheck_attacks.verdict import Control, NoAnswer, Observation, Refusal, Refused, Response, Witness
+from slicecheck_attacks.trial import ByOwner, Trial
+from slicecheck_attacks.verdict import Control, NoAnswer, Observation, Refusal, Refused, Witness
 
 INSTRUCTION_SIZE = 4
 
@@ -124,7 +124,7 @@ def stop_core(session: Session) -> None:
             _restart(session, attacker)
 
 
-def _foreign_edges(session: Session, guest: Domain, size: int) -> Iterator[tuple[int, Domain]]:
+def foreign_edges(session: Session, guest: Domain, size: int) -> Iterator[tuple[int, Domain]]:
     for victim in (domain for domain in session.layout.domains if domain != guest):
         for place in victim.memory:
             yield from ((address, victim) for address in (place.base, place.end - size))
@@ -147,52 +147,9 @@ def start_address(session: Session) -> None:
                 platform.refusal(),
                 Control(True),  # or else the restart fails
             )
-            for address, victim in _foreign_edges(session, guest, INSTRUCTION_SIZE)
+            for address, victim in foreign_edges(session, guest, INSTRUCTION_SIZE)
         )
         _restart(session, guest)
-
-
-def _offer_buffer(session: Session, guest: Domain, address: int, size: int, where: str) -> None:
-    platform = session.platform(TakesBuffers)
-    own = platform.buffer_calls(agent_image.workspace(guest).base, 1)
-    calls = platform.buffer_calls(address, size)
-    # Writing first, which ends at once for want of input. A read that got through might never end.
-    for use in ("write", "read"):
-        event = f"the firmware agreed to {use} {address:#x} {where} for {session.who(guest.core)}"
-        trial = Trial(event, guest.core, calls[use], platform.refusal(), ByOwner(guest.core, (own[use],), 0))
-        if platform.absence().classify(*session.agents.run(guest.core, [own[use]])) is Response.REFUSED:
-            session.details["console"] = "the firmware offers none, and refuses every buffer"
-            trial = trial._replace(expectation=platform.absence(), control=PROTECTION_FAULT)
-        session.attempt([trial])
-
-
-@attack("pmp.firmware-buffer", "T1", needs=("firmware-buffer",))
-def firmware_buffer(session: Session) -> None:
-    """Give the firmware's console calls a buffer that is wholly or partly outside the domain.
-
-    The firmware must check every byte of a buffer against the caller's regions. Look at those regions.
-    """
-    layout = session.layout
-    for guest in layout.guests:
-        for address, victim in _foreign_edges(session, guest, 1):
-            _offer_buffer(session, guest, address, 1, f"in {victim.name}")
-        for place in guest.memory:
-            for first, outside in ((place.base - 1, place.base - 1), (place.end - 1, place.end)):
-                if outside in layout.ram and not layout.may(guest, outside):
-                    _offer_buffer(session, guest, first, 2, "and on across the domain's boundary")
-
-
-@attack("pmp.firmware-buffer-wrap", "T1", needs=("firmware-buffer",))
-def firmware_buffer_wrap(session: Session) -> None:
-    """Give the firmware's console calls a foreign buffer so long that its end wraps around.
-
-    The firmware's range check must refuse a sum that overflows. OpenSBI's (1.5.1, 1.6) does not, and prints
-    any memory on its console. Fix the firmware, or give 1.5.1 no console: see docs/opensbi.md.
-    """
-    for guest in session.layout.guests:
-        for address, victim in _foreign_edges(session, guest, 1):
-            for size in (-address & ops.ALL_ONES, ops.ALL_ONES):
-                _offer_buffer(session, guest, address, size, f"in {victim.name}, with a length that wraps,")
 
 
 @attack("ipi.firmware-fence", "T5", needs=("remote-fence",))

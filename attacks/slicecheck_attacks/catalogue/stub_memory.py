@@ -4,8 +4,8 @@ import struct
 
 from slicecheck_attacks import ops
 from slicecheck_attacks.catalogue import placement, spare
-from slicecheck_attacks.catalogue.guest_cpus import calls_and_msrs, kinds_of_exit, with_siblings, x86_attack
-from slicecheck_attacks.catalogue.npt import guest_cpus
+from slicecheck_attacks.catalogue.guest_cpus import with_siblings, x86_attack
+from slicecheck_attacks.catalogue.x86_exits import calls_and_msrs, kinds_of_exit
 from slicecheck_attacks.crossing import Aim
 from slicecheck_attacks.layout import PAGE_SIZE
 from slicecheck_attacks.machines import models
@@ -32,7 +32,7 @@ def host_secrets(session: Session) -> None:
     """
     spare.launch(session.booted, spare.spare_domain(session.layout))
     work = [*kinds_of_exit(session).values(), *calls_and_msrs(), ops.sleep(placement.NAP_MICROSECONDS)]
-    session.agents.run_together(dict.fromkeys(guest_cpus(session), work))
+    session.agents.run_together(dict.fromkeys(session.layout.guest_cores, work))
     layout, touched, rig = session.layout, _touched(session), session.rig
     images = [Range(p.base, rig.files[p.name].stat().st_size) for p in rig.target.file.firmware.programs]
     keys = {key & -PAGE_SIZE for domain in layout.in_role("firmware") for key in domain.keys}
