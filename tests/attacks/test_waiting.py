@@ -1,7 +1,9 @@
 """A wait ends when the machine has had its time, however busy the host is."""
 
+import os
 import threading
 import time
+from contextlib import closing
 
 import pytest
 
@@ -31,3 +33,17 @@ def test_there_is_a_last_look_after_the_harness_was_held_up():
     answers = iter([False, True])
     process.poll(lambda: time.sleep(0.05) or next(answers), "it", 0.01, threading.Event())
     assert next(answers, None) is None
+
+
+def test_a_starved_core_runs_before_its_silence_is_believed(tmp_path):
+    def counting(name, *politeness):
+        script = f"while :; do printf . >>{name}; done"
+        command = ["taskset", "-c", str(min(os.sched_getaffinity(0))), *politeness, "sh", "-c", script]
+        return closing(process.Process(command, tmp_path, 60, threading.Event()))
+
+    with counting("hog"), counting("count", "nice", "-n", "19") as starved:
+        starved.wait((count := tmp_path / "count").exists, "it to start")
+        for _ in range(3):
+            before = count.stat().st_size
+            starved.await_turns()
+            assert count.stat().st_size > before

@@ -139,6 +139,7 @@ def revived(session: Session) -> None:
             for _ in range(WRITES_OF_CODE):
                 session.agents.write(lookout, vectors + OWN_EXCEPTION_VECTOR, counting)
                 session.agents.must(lookout, ops.execute(flush), ops.sleep(WATCH_MICROSECONDS))
+            session.booted.machine.await_turns()
             waited, after = session.agents.run(lookout, [ops.sleep(WATCH_MICROSECONDS), ops.load(place)])
             event = f"core {core} of a stopped slice ran the next tenant's code, and wrote {place:#x}"
             witness = Witness(quiet, "the count while it ran", after.value)

@@ -12,7 +12,7 @@ from slicecheck_attacks.platforms.verbs import EndsMachine
 from slicecheck_attacks.session import Session
 from slicecheck_attacks.verdict import Control, Observation, Refusal, Refused
 
-# Firmware that obeys ends the machine within microseconds. The rest is for a busy host.
+# Firmware that obeys ends the machine within microseconds. The rest is for the emulator to exit.
 GRACE_SECONDS = 0.25
 CALLING = 0xCA11
 
@@ -23,6 +23,7 @@ def _survives(session: Session, guest: Domain, call: Op) -> bool:
     try:
         session.agents.start(guest.core, [ops.store(flag, CALLING), call])
         machine.wait(lambda: int.from_bytes(machine.read(flag, 8), "little") == CALLING, "the call")
+        machine.await_turns()
         deadline = time.monotonic() + GRACE_SECONDS
         machine.wait(lambda: time.monotonic() > deadline, "the call to take effect")
         machine.check_alive()

@@ -76,6 +76,7 @@ def keep_writing(session: Session, first: Sequence[int], microseconds: int) -> N
         with spare.running(session.booted, heir) if free else nullcontext():
             before = [read(place) for place in places.values()]
             (waited,) = session.agents.run(watcher, [ops.sleep(microseconds)])
+            session.booted.machine.await_turns()
             for (core, place), quiet in zip(places.items(), before, strict=True):
                 event = f"core {core} of a stopped slice of {cores} kept writing {place:#x}"
                 witness = Witness(quiet.hex(), "the count while it ran", read(place).hex())

@@ -39,6 +39,9 @@ class Machine(Protocol):
     def wait(self, condition: Callable[[], object], what: str, /) -> None:
         """Raises if the time-out passes, the machine ends or the run is cancelled."""
 
+    def await_turns(self) -> None:
+        """Until every core that wants to run has run. On a busy host, silence proves nothing before that."""
+
     def check_alive(self) -> None: ...
 
     def read(self, address: int, size: int) -> bytes:

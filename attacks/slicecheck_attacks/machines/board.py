@@ -75,6 +75,9 @@ class Board(Sealed):
     def wait(self, condition: Callable[[], object], what: str) -> None:
         process.poll(condition, what, self._target.file.machine.timeout, self._cancelled)
 
+    def await_turns(self) -> None:
+        """Real cores wait for no host."""
+
     def check_alive(self) -> None:
         """A board shows that it is alive only by answering."""
         self.transport.check_answering()

@@ -99,7 +99,8 @@ class Fvp(Sealed):
             resources.callback(process.close)
             line = resources.enter_context(self._connect(process, timeout))
             self._resources = resources.pop_all()
-        self.wait, self.check_alive = process.wait, process.check_alive
+        self.wait, self.await_turns = process.wait, process.await_turns
+        self.check_alive = process.check_alive
         self.transport = SerialLine(line.fileno(), self.wait)
 
     @staticmethod

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from slicecheck_attacks.errors import MachineError, PoweredOff
 from slicecheck_attacks.machines.group import Group
@@ -13,6 +14,14 @@ OUTPUT_BYTES = 1 << 16
 POLL_SECONDS = 0.00005
 LONGEST_POLL_SECONDS = 0.01
 LONG_WAIT_SECONDS = 0.5
+TURN_SECONDS = 0.001
+
+
+class Thread(NamedTuple):
+    wants_cpu: bool
+    seconds_run: float
+    seconds_queued: float
+    """Ready to run, with no CPU."""
 
 
 class Process:
@@ -55,15 +64,38 @@ class Process:
                 self.check_alive()
             return result
 
-        poll(met, what, self._timeout, self._cancelled, self._queued)
+        def queued() -> dict[str, float]:
+            return {name: thread.seconds_queued for name, thread in self._threads().items()}
 
-    def _queued(self) -> dict[str, float]:
-        """For each thread, the seconds for which it has been ready to run and has had no CPU."""
-        seconds = {}
-        with suppress(FileNotFoundError, ProcessLookupError):
-            for thread in Path(f"/proc/{self._child.pid}/task").iterdir():
-                seconds[thread.name] = int((thread / "schedstat").read_text().split()[1]) / 1e9
-        return seconds
+        poll(met, what, self._timeout, self._cancelled, queued)
+
+    def await_turns(self) -> None:
+        # Twice, since the first turn may only free a lock that another thread sleeps on.
+        self._await_turn()
+        self._await_turn()
+
+    def _await_turn(self) -> None:
+        due = {name: thread.seconds_run + TURN_SECONDS for name, thread in self._threads().items()}
+
+        def all_served() -> bool:
+            nonlocal due
+            due = {
+                name: due[name]
+                for name, thread in self._threads().items()
+                if thread.wants_cpu and thread.seconds_run < due.get(name, 0)
+            }
+            return not due
+
+        self.wait(all_served, "every core to get a turn")
+
+    def _threads(self) -> dict[str, Thread]:
+        threads = {}
+        for folder in Path(f"/proc/{self._child.pid}/task").glob("*"):
+            with suppress(FileNotFoundError, ProcessLookupError):
+                state = (folder / "stat").read_bytes().rpartition(b")")[2].split()[0]
+                run, queued, _ = map(int, (folder / "schedstat").read_bytes().split())
+                threads[folder.name] = Thread(state == b"R", run / 1e9, queued / 1e9)
+        return threads
 
 
 def poll(

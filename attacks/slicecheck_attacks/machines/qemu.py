@@ -66,7 +66,8 @@ class Qemu:
             if wired:
                 port.close()
             self._resources = resources.pop_all()
-        self.wait, self.check_alive = process.wait, process.check_alive
+        self.wait, self.await_turns = process.wait, process.await_turns
+        self.check_alive = process.check_alive
         self.transport: Transport = (
             SerialLine(self.uart.fileno(), self.wait)
             if target.agents_uart
