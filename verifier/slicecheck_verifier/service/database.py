@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 WAIT_SECONDS = 5
 _MIGRATION_LOCK = int.from_bytes(b"slicechk")
-_PLANS_TO_AVOID = "enable_seqscan", "enable_hashjoin", "enable_mergejoin", "jit"
+_PLANS_TO_AVOID = "enable_seqscan", "enable_bitmapscan", "enable_hashjoin", "enable_mergejoin", "jit"
 _DRIVERS = dict.fromkeys(("postgres", "postgresql", "postgresql+psycopg"), "postgresql+psycopg")
 
 
@@ -83,6 +83,7 @@ class Database:
             limits = {"connect_timeout": WAIT_SECONDS, "tcp_user_timeout": 1000 * WAIT_SECONDS}
             settings = [f"SET lock_timeout = '{WAIT_SECONDS}s'"]
             # Every query has an index, but a plan made while a table was small would go on reading all of it.
+            # A bitmap scan marks no index entry dead, so it would visit every ended session until a vacuum.
             settings += [f"SET {name} = off" for name in _PLANS_TO_AVOID]
             # A server that is set to wait for more, such as a standby, keeps that setting.
             settings.append(
