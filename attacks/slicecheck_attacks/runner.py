@@ -15,7 +15,7 @@ from slicecheck_attacks.target import Fidelity
 from slicecheck_attacks.verdict import Tally, Verdict
 
 # An emulator spends much of its time asleep, waiting for the host or for a device.
-MACHINES_AT_ONCE = min(len(os.sched_getaffinity(0)) + 3, 10)
+MACHINES_AT_ONCE = min(len(os.sched_getaffinity(0)) + 5, 10)
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,11 @@ from slicecheck_attacks.catalogue import dma_tables, edu
 from slicecheck_attacks.catalogue.edu import Card
 from slicecheck_attacks.crossing import Aim
 from slicecheck_attacks.layout import PAGE_SIZE, Layout
+from slicecheck_attacks.ops import Op
 from slicecheck_attacks.session import Session
 from slicecheck_attacks.verdict import Control, Observation, Withheld, Witness
+
+NAP_MICROSECONDS = edu.TRANSFER_MICROSECONDS * 9 // 10
 
 # Each takes seconds, nearly all of them asleep, so each gets a boot of its own beside the others.
 sweep_attack = partial(attack, threat="T6", needs=("edu device",), destructive=True)
@@ -50,6 +53,12 @@ def _word(session: Session, address: int) -> int:
     return int.from_bytes(session.booted.machine.read(address, 8), "little")
 
 
+def _napping(transfer: tuple[Op, ...]) -> tuple[Op, ...]:
+    """Sleeps through most of the transfer, since polling takes the host's cores from the other boots."""
+    *start, wait = transfer
+    return *start, ops.sleep(NAP_MICROSECONDS), wait
+
+
 @sweep_attack("dma.write-sweep")
 def write_sweep(session: Session) -> None:
     """Have a domain's own device write other domains' edges, keys and buses, and pages that tables map.
@@ -61,7 +70,7 @@ def write_sweep(session: Session) -> None:
     batches = {
         card.owner.core: [
             *card.fill(marks[card]),
-            *(op for address in targets for op in card.write(address)),
+            *(op for address in targets for op in _napping(card.write(address))),
             *card.write(card.owner.agent_base + 8),
         ]
         for card, targets in cards.items()
@@ -70,7 +79,8 @@ def write_sweep(session: Session) -> None:
     for card, targets in cards.items():
         # The card's last transfer, into its own slice, is both the control and the planted event.
         landed = _word(session, card.owner.agent_base + 8) == marks[card]
-        finished = outcomes[card.owner.core][2 * edu.STEPS :: edu.STEPS]
+        steps = zip(batches[card.owner.core], outcomes[card.owner.core], strict=True)
+        _fill, *finished, _own = (outcome for op, outcome in steps if op.opcode == ops.AWAIT)
         session.observe(
             Observation(
                 (card.name, address),
@@ -85,7 +95,7 @@ def write_sweep(session: Session) -> None:
                 ),
                 Aim(card.owner.core, (address,)),
             )
-            for (address, what), outcome in zip(targets.items(), finished, strict=False)
+            for (address, what), outcome in zip(targets.items(), finished, strict=True)
         )
 
 
@@ -106,8 +116,9 @@ def read_sweep(session: Session) -> None:
         ):
             # A refused read gives zeros, so a word of zeros could not be seen to leak.
             session.booted.machine.write(address, struct.pack("<Q", session.rng.getrandbits(64)))
+        reads = (card.read(address, offset=8 * index) for index, address in enumerate(addresses))
         batches[card.owner.core] = [
-            *(op for index, address in enumerate(addresses) for op in card.read(address, offset=8 * index)),
+            *(op for read in reads for op in _napping(read)),
             *card.write(card.scratch, 8 * len(addresses)),
             *(ops.load(card.scratch + 8 * index) for index in range(len(addresses))),
         ]

@@ -22,6 +22,8 @@ class Paging:
         self._root = agent_image.workspace(domain).base
         self.spare_table = self._root + PAGE_SIZE
         self.own_word = agent_image.workspace(domain).end - 8
+        self._own_entry = translation.gigapage(self.own_word, False)
+        self._denial = session.isa.denial
         self._switch_on = self._format.switch_on(self._root)
         self._pointed: dict[int, int] = {}
 
@@ -46,31 +48,31 @@ class Paging:
     def _point(self, core: int, entry: int) -> tuple[Op, ...]:
         return self._map(self._alias(core), entry), *self._switch_on
 
-    def _translated(self, core: int, access: Op, offset: int) -> Op:
-        return self._format.translated(
-            str(self._domain.privilege), access._replace(a=self._alias(core) + offset)
-        )
+    def _aliased(self, core: int, access: Op, offset: int) -> Op:
+        # Sweeps come here for every page, and _replace takes several times as long as a constructor.
+        opcode, width, word, _, b, c, d = access
+        return Op(opcode, width, word, self._alias(core) + offset, b, c, d)
 
-    def reroute(self, trial: Trial, offset: int, entry: int, own_offset: int, own_entry: int) -> Trial:
+    def _translated(self, access: Op) -> Op:
+        return self._format.translated(str(self._domain.privilege), access)
+
+    def reroute(
+        self, trial: Trial, offset: int, entry: int, own_offset: int, own_entry: int, how: str = ""
+    ) -> Trial:
         """Goes through `entry`, once a load has worked through `own_entry`. Keep the trials in order."""
-        core, direct = trial.core, trial.attempt
+        event, core, direct, _, control, watch, _, _ = trial
         prepare: tuple[Op, ...] = ()
         if self._pointed.get(core) != entry:
             self._pointed[core] = entry
-            own = self._translated(core, ops.load(0), own_offset)
+            own = self._translated(self._aliased(core, ops.load(0), own_offset))
             prepare = (*self._point(core, own_entry), own, *self._point(core, entry))
-        return trial._replace(
-            attempt=self._translated(core, direct, offset),
-            expectation=self._session.isa.denial(direct._replace(a=self._alias(core) + offset)),
-            prepare=prepare,
-            route=entry,
-        )
+        aliased = self._aliased(core, direct, offset)
+        denial = self._denial(aliased)
+        return Trial(f"{event}{how}", core, self._translated(aliased), denial, control, watch, prepare, entry)
 
     def through(self, trial: Trial, non_secure: bool = False) -> Trial:
         """The same access by way of a mapping, in the domain's own address space or the Non-secure one."""
-        address, gigapage = trial.attempt.a, self._format.gigapage
-        event = f"{trial.event} through its page tables" + " and the Non-secure address space" * non_secure
-        own = self.own_word % GIGAPAGE, gigapage(self.own_word, False)
-        return self.reroute(
-            trial._replace(event=event), address % GIGAPAGE, gigapage(address, non_secure), *own
-        )
+        address = trial.attempt.a
+        how = " through its page tables" + " and the Non-secure address space" * non_secure
+        entry = self._format.gigapage(address, non_secure)
+        return self.reroute(trial, address % GIGAPAGE, entry, self.own_word % GIGAPAGE, self._own_entry, how)
