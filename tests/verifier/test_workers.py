@@ -65,3 +65,14 @@ def test_an_interruption_leaves_no_worker(folder, tmp_path, send, number):
         with pytest.raises(ProcessLookupError):
             os.killpg(run.pid, 0)
         assert run.stderr.read().strip().endswith(b"slicecheck: interrupted")
+
+
+def test_a_blocked_worker_ends_with_a_killed_caller(folder, tmp_path):
+    os.mkfifo(silent := tmp_path / "silent")
+    command = [Path(sys.executable).with_name("slicecheck"), *VERIFY, silent]
+    # Opening it returns once a worker is reading it.
+    with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE) as run, silent.open("wb"):
+        run.kill()
+        # Every worker holds the pipe, so it ends when the last of them has.
+        run.communicate(timeout=30)
+        assert run.returncode == -signal.SIGKILL

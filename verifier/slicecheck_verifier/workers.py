@@ -74,12 +74,15 @@ def _serve(
     writer: "Connection",
     inherited: Sequence["Connection"],
 ) -> None:
+    from slicecheck_sdk.orphans import end_with_caller
+
+    end_with_caller()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
     gc.freeze()  # A collection would write to, and so copy, every page shared with the caller.
     for reader in inherited:
-        reader.close()  # Now the pipe breaks if the caller is killed.
+        reader.close()
     with suppress(BrokenPipeError):
         try:
             for start in starts:

@@ -5,13 +5,13 @@ import itertools
 import multiprocessing
 import os
 import signal
-import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 
 from slicecheck_scan.analysis.function import Analyser
 from slicecheck_scan.analysis.summary import Summary
+from slicecheck_sdk.orphans import end_with_caller
 
 # Neighbours call the same helpers, so each worker gets runs of them.
 FUNCTIONS_AT_A_TIME = 48
@@ -25,14 +25,7 @@ def _adopt(analyser: Analyser) -> None:
     _analyser = analyser
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    threading.Thread(target=_end_with_caller, daemon=True).start()
-
-
-def _end_with_caller() -> None:
-    """The pool's workers would wait for ever on a caller that was killed outright."""
-    if caller := multiprocessing.parent_process():
-        caller.join()
-        os._exit(1)
+    end_with_caller()
 
 
 def _summary(analyser: Analyser, address: int) -> Summary:
