@@ -4,7 +4,6 @@ import gc
 import os
 import signal
 from collections.abc import Callable, Generator, Sequence
-from contextlib import suppress
 from typing import TYPE_CHECKING, TypeVar
 
 if TYPE_CHECKING:
@@ -43,7 +42,7 @@ def spread(work: Callable[[Item], Answer], items: Sequence[Item]) -> Generator[A
                 reader, writer = context.Pipe(duplex=False)
                 pipes.append(reader)
                 worker = context.Process(
-                    target=_serve, args=(work, items, starts[index::count], writer, pipes), daemon=True
+                    target=_serve, args=(work, items, starts[index::count], writer), daemon=True
                 )
                 worker.start()
                 workers.append(worker)
@@ -72,7 +71,6 @@ def _serve(
     items: Sequence[Item],
     starts: range,
     writer: "Connection",
-    inherited: Sequence["Connection"],
 ) -> None:
     from slicecheck_sdk.orphans import end_with_caller
 
@@ -81,11 +79,8 @@ def _serve(
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
     gc.freeze()  # A collection would write to, and so copy, every page shared with the caller.
-    for reader in inherited:
-        reader.close()
-    with suppress(BrokenPipeError):
-        try:
-            for start in starts:
-                writer.send([work(item) for item in items[start : start + CHUNK]])
-        except Exception as error:
-            writer.send(error)
+    try:
+        for start in starts:
+            writer.send([work(item) for item in items[start : start + CHUNK]])
+    except Exception as error:
+        writer.send(error)
